@@ -1,7 +1,6 @@
 """Signing in to Batch and to Blob storage."""
 
 import base64
-import binascii
 import os
 import time
 from datetime import UTC, datetime
@@ -140,5 +139,5 @@ def _check(key: str | None, url: str, field: str, variable: str) -> None:
         raise BadInput(f"there is no key for {url}, and Entra ID needs https", place="target", remedy=remedy)
     try:
         base64.b64decode((key or "").strip(), validate=True)
-    except (binascii.Error, ValueError):
+    except ValueError:
         raise BadInput(f"the key for {url} is not base64", place="target", remedy=remedy) from None

@@ -8,9 +8,10 @@ from azure.batch.models import BatchPool
 
 from outhaul.backends.azure_batch import resources
 from outhaul.backends.azure_batch.account import DAY, Account
+from outhaul.backends.azure_batch.answers import word
 from outhaul.backends.azure_batch.calls import Caller, Refused
 from outhaul.backends.azure_batch.monitor import Monitors
-from outhaul.backends.azure_batch.pool_view import capacity, text
+from outhaul.backends.azure_batch.pool_view import capacity
 from outhaul.backends.azure_batch.site import RECORD_FORMAT, BatchSite
 from outhaul.backends.azure_batch.sizes import node_size
 from outhaul.backends.base import Backend, Context, Notice, Resource, Site, SiteError
@@ -105,7 +106,7 @@ class BatchBackend(Backend):
         machine = pool.virtual_machine_configuration
         identities = pool.identity.user_assigned_identities if pool.identity else None
         known = [identity.resource_id.lower() for identity in identities or ()]
-        if text(pool.state) != "active":
+        if word(pool.state) != "active":
             problem, remedy = "is being deleted", "Name another pool."
         elif machine and "windows" in machine.node_agent_sku_id.lower():
             problem, remedy = "runs Windows", "Name a pool of Linux nodes."

@@ -24,6 +24,7 @@ T = TypeVar("T")
 R = TypeVar("R")
 
 AT_ONCE = 16
+JOB_IS_OVER = ("JobNotFound", "JobCompleted", "JobBeingDeleted", "JobBeingTerminated")
 _BROKEN = (
     ServiceRequestError,
     ServiceResponseError,

@@ -10,8 +10,8 @@ from typing import Any
 from azure.storage.blob import BlobBlock, BlobProperties
 
 from outhaul.backends.azure_batch.account import Account
+from outhaul.backends.azure_batch.answers import everything
 from outhaul.backends.azure_batch.calls import Caller
-from outhaul.backends.azure_batch.pool_view import everything
 from outhaul.runner import batch_layout as layout
 
 FOR_EVER = float("inf")

@@ -10,13 +10,13 @@ from collections.abc import Awaitable, Callable, Iterable, Sequence
 from azure.batch.aio import BatchClient
 
 from outhaul.backends.azure_batch import states
+from outhaul.backends.azure_batch.answers import log_tail
 from outhaul.backends.azure_batch.bundles import Bundle
-from outhaul.backends.azure_batch.calls import Pace, Refused, for_each, once
+from outhaul.backends.azure_batch.calls import JOB_IS_OVER, Pace, Refused, for_each, once
 from outhaul.backends.azure_batch.container import Container
 from outhaul.backends.azure_batch.health import Health
 from outhaul.backends.azure_batch.journals import WITHDRAWN, Journals, Seal
 from outhaul.backends.azure_batch.monitor import Monitor
-from outhaul.backends.azure_batch.pool_view import log_tail
 from outhaul.backends.azure_batch.scaling import Need, Scaler, need_of
 from outhaul.backends.azure_batch.states import Status
 from outhaul.backends.base import Billing, Gone, Notice, Report, SiteError, Steered
@@ -27,14 +27,7 @@ from outhaul.values import Verb
 log = logging.getLogger(__name__)
 
 _MOST_SIGNALS_IN_A_ROUND = 256
-_ALREADY_OVER = (
-    "TaskCompleted",
-    "TaskNotFound",
-    "JobNotFound",
-    "JobCompleted",
-    "JobBeingDeleted",
-    "JobBeingTerminated",
-)
+_TASK_IS_OVER = ("TaskCompleted", "TaskNotFound", *JOB_IS_OVER)
 
 
 class Follower:
@@ -166,7 +159,7 @@ class Follower:
     def _name_the_deaf(self, bundles: Sequence[Bundle]) -> None:
         """A task that cannot reach storage hears no cancel. It may hold outputs, so it is not ended."""
         now = time.monotonic()
-        cancelled = (b for b in bundles if b.node and any(b.verbs.get(n) == "cancel" for n in b.unended))
+        cancelled = (bundle for bundle in bundles if bundle.node and bundle.cancelling)
         self._cancelled_at = {bundle: self._cancelled_at.get(bundle, now) for bundle in cancelled}
         for bundle, since in self._cancelled_at.items():
             if now - since > self._container.call.patience:
@@ -193,7 +186,7 @@ class Follower:
             await once("enable the Batch job", self._client.begin_enable_job(self._monitor.job))
         except Refused as error:
             # It may still be disabling, or be enabling already.
-            if error.code not in ("OperationInvalidForCurrentState", "JobNotActive", *_ALREADY_OVER):
+            if error.code not in ("OperationInvalidForCurrentState", "JobNotActive", *JOB_IS_OVER):
                 raise
         self._monitor.pace.hurry()
 
@@ -264,7 +257,7 @@ class Follower:
             if view is None or view.state != "completed":
                 terminate = self._client.terminate_task
                 await self._container.call.unless(
-                    _ALREADY_OVER, "end a task", lambda: terminate(self._monitor.job, task)
+                    _TASK_IS_OVER, "end a task", lambda: terminate(self._monitor.job, task)
                 )
             self._unwanted.discard(task)
 

@@ -17,8 +17,9 @@ from azure.batch.aio import BatchClient
 from azure.batch.models import BatchTask
 
 from outhaul.backends.azure_batch import states
+from outhaul.backends.azure_batch.answers import word
 from outhaul.backends.azure_batch.calls import Pace, Refused, once
-from outhaul.backends.azure_batch.pool_view import PoolView, text
+from outhaul.backends.azure_batch.pool_view import PoolView
 from outhaul.backends.azure_batch.states import NOT_FOUND, Status, TaskView
 
 log = logging.getLogger(__name__)
@@ -35,10 +36,10 @@ Listener = Callable[[Sequence[TaskView]], None]
 
 
 def _view(task: BatchTask) -> TaskView:
-    state = text(task.state)
+    state = word(task.state)
     run = task.execution_info
     # Batch does not count the requeueing of a task whose node was lost.
-    again = state == "active" and text(task.previous_state) == "running"
+    again = state == "active" and word(task.previous_state) == "running"
     return TaskView(
         task.id,
         state,
@@ -140,7 +141,7 @@ class Monitor:
                 NOT_FOUND if error.code == "JobNotFound" else "deleting", self.status
             )
             return
-        self.status = states.job_status(text(job.state), self.status)
+        self.status = states.job_status(word(job.state), self.status)
         self._since = since
         self._note(tasks)
 

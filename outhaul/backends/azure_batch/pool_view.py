@@ -1,14 +1,10 @@
 """What a monitor knows about a pool and its nodes."""
 
-from collections.abc import AsyncIterable, Awaitable
-from typing import TypeVar
-
 from azure.batch.aio import BatchClient
 from azure.batch.models import BatchNode, BatchPool
 
+from outhaul.backends.azure_batch.answers import everything, log_tail, word
 from outhaul.backends.azure_batch.calls import Refused, once
-
-T = TypeVar("T")
 
 LEAST = "outhaul_least"
 MOST = "outhaul_most"
@@ -17,31 +13,6 @@ _FIELDS = (
     "enableAutoScale autoScaleRun currentDedicatedNodes currentLowPriorityNodes targetDedicatedNodes "
     "targetLowPriorityNodes"
 )
-_LOG_TAIL = 2000
-
-
-def text(state: object) -> str:
-    """One of the SDK's enumerations as Batch writes it. The service has not kept to one letter case."""
-    return str(getattr(state, "value", state)).lower()
-
-
-async def everything(listing: AsyncIterable[T]) -> list[T]:
-    return [item async for item in listing]
-
-
-async def log_tail(download: Awaitable[AsyncIterable[bytes]]) -> str:
-    """The end of a file on a node, if it can be had."""
-
-    async def read() -> bytes:
-        end = b""
-        async for chunk in await download:
-            end = (end + chunk)[-_LOG_TAIL:]
-        return end
-
-    try:
-        return (await once("read a node's log", read())).decode(errors="replace")
-    except Refused:
-        return ""
 
 
 def capacity(pool: BatchPool) -> tuple[int, int]:
@@ -54,7 +25,7 @@ def capacity(pool: BatchPool) -> tuple[int, int]:
 
 
 def _fault(node: BatchNode) -> str | None:
-    state = text(node.state)
+    state = word(node.state)
     if state == "starttaskfailed":
         code = node.start_task_info.exit_code if node.start_task_info else None
         return f"the pool's start task failed with exit code {code}"
@@ -109,7 +80,7 @@ class PoolView:
                 raise
             self._set(gone=True, size=0, nodes={}, broken={})
             return
-        steady = text(pool.allocation_state) == "steady"
+        steady = word(pool.allocation_state) == "steady"
         resized = pool.allocation_state_transition_time
         errors = {}
         if steady and resized and resized.timestamp() >= self._errors_from:
@@ -118,7 +89,7 @@ class PoolView:
             errors[run.error.code or "Unknown"] = run.error.message or ""
         size = (pool.current_dedicated_nodes or 0) + (pool.current_low_priority_nodes or 0)
         self.slots = pool.task_slots_per_node or 1
-        gone = text(pool.state) == "deleting"
+        gone = word(pool.state) == "deleting"
         self._set(gone=gone, steady=steady, size=size, errors=errors, capacity=capacity(pool))
 
     async def look_at_nodes(self) -> None:
@@ -127,14 +98,14 @@ class PoolView:
         listing = self._client.list_nodes(self.id, select=["id", "state", "errors", "startTaskInfo"])
         nodes = await once("list the pool's nodes", everything(listing))
         faults = {node.id: fault for node in nodes if (fault := _fault(node))}
-        self._set(nodes={node.id: text(node.state) for node in nodes}, broken=faults)
+        self._set(nodes={node.id: word(node.state) for node in nodes}, broken=faults)
 
     async def look_at_preparation(self) -> None:
         listing = self._client.list_job_preparation_and_release_task_status(self._job)
         unprepared: dict[str, str | None] = {}
         for status in await once("look at the nodes' preparation", everything(listing)):
             node, run = status.node_id or "", status.job_preparation_task_execution_info
-            if run and text(run.state) != "completed":
+            if run and word(run.state) != "completed":
                 unprepared[node] = None
             elif run and (run.exit_code or run.failure_info):
                 code = run.failure_info.code if run.failure_info else None

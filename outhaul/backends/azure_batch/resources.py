@@ -12,8 +12,9 @@ from azure.batch import models
 
 from outhaul.backends.azure_batch import scaling
 from outhaul.backends.azure_batch.account import Account
+from outhaul.backends.azure_batch.answers import everything, word
 from outhaul.backends.azure_batch.calls import Caller, Pace
-from outhaul.backends.azure_batch.pool_view import LEAST, MOST, everything, text
+from outhaul.backends.azure_batch.pool_view import LEAST, MOST
 from outhaul.backends.base import Resource, SiteError
 from outhaul.runner import batch_layout as layout
 from outhaul.spec.targets import AzureBatchTarget
@@ -155,10 +156,10 @@ async def inventory(account: Account, call: Caller, home: str) -> list[Resource]
         lambda: everything(account.blobs.list_containers(prefix, include_metadata=True)),
     )
 
-    live = [job.id for job in jobs if text(job.state) not in ("completed", "deleting")]
+    live = [job.id for job in jobs if word(job.state) not in ("completed", "deleting")]
     busy = {job for job in live if await has_tasks(account, call, job)}
     found = [
-        (kind, thing.id, {item.name: item.value for item in thing.metadata or ()}, text(thing.state), False)
+        (kind, thing.id, {item.name: item.value for item in thing.metadata or ()}, word(thing.state), False)
         for kind, things in ((JOB, jobs), (POOL, pools))
         for thing in things
     ]

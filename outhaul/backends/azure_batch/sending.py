@@ -12,11 +12,11 @@ from azure.batch import models
 from azure.batch.aio import BatchClient
 
 from outhaul.backends.azure_batch import resources
+from outhaul.backends.azure_batch.answers import word
 from outhaul.backends.azure_batch.bundles import Bundle, Bundler
-from outhaul.backends.azure_batch.calls import Pace, Refused, for_each
+from outhaul.backends.azure_batch.calls import JOB_IS_OVER, Pace, Refused, for_each
 from outhaul.backends.azure_batch.container import FOR_EVER, Container
 from outhaul.backends.azure_batch.following import Follower
-from outhaul.backends.azure_batch.pool_view import text
 from outhaul.backends.azure_batch.sizes import NodeSize
 from outhaul.backends.azure_batch.staging import Staging
 from outhaul.backends.base import Ended, Order, Report
@@ -26,7 +26,6 @@ from outhaul.runner import batch_layout as layout
 from outhaul.runner.wire import to_json
 
 MOST_IN_ONE_CALL = 100
-_JOB_IS_OVER = ("JobNotFound", "JobCompleted", "JobBeingDeleted", "JobBeingTerminated")
 
 Entry = tuple[Bundle, models.BatchTaskCreateOptions]
 
@@ -149,16 +148,16 @@ class Sender:
                 if error.code == "RequestBodyTooLarge" and len(entries) > 1:
                     await self._add(entries[: len(entries) // 2], refused)
                     await self._add(entries[len(entries) // 2 :], refused)
-                elif error.code not in _JOB_IS_OVER:
+                elif error.code not in JOB_IS_OVER:
                     raise
                 return
             again = []
             for entry in entries:
                 result = results.get(entry[0].task)
-                status = text(result.status) if result else "servererror"
+                status = word(result.status) if result else "servererror"
                 problem = result.error if result else None
                 code = problem.code if problem else None
-                if status == "success" or code in ("TaskExists", *_JOB_IS_OVER):
+                if status == "success" or code in ("TaskExists", *JOB_IS_OVER):
                     continue
                 if status != "clienterror":
                     again.append(entry)
