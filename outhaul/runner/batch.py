@@ -142,7 +142,7 @@ class Task:
         while True:
             age = time.monotonic() - began
             time.sleep(min(max(storage.poll, age / 20), 5 * storage.poll))
-            reply = storage.attempt("GET", batch_layout.SIGNALS + self._layout.machine)
+            reply = storage.try_once("GET", batch_layout.SIGNALS + self._layout.machine)
             verbs = json.loads(reply.body) if reply.status == 200 else heard
             for verb in ("withdraw", "cancel", "pause", "thaw"):
                 if fresh := [
@@ -168,7 +168,7 @@ def _exit_code(error: Exception) -> int:
 
 
 def _run(storage: Storage, layout: Layout, sha256: str) -> int:
-    journal = TaskJournal(storage, layout.machine, layout)
+    journal = TaskJournal(storage, layout)
     journal.claim(os.environ["AZ_BATCH_NODE_ID"])
     # A bundle is deleted before its journal, so a claim on a deleted journal comes to nothing.
     reply = storage.request("GET", batch_layout.BUNDLES + layout.machine, accept=(404,))
@@ -209,6 +209,7 @@ def main(argv: list[str]) -> int:
     os.makedirs(environment["HOME"], exist_ok=True)
     _in_background(storage.keep_access)
     try:
+        # To the supervisor each task is a machine, so `layout.machine` is the task's id.
         return _run(storage, Layout(root, environment["AZ_BATCH_TASK_ID"]), argv[0])
     except Exception as error:
         return _exit_code(error)

@@ -29,11 +29,11 @@ def _at(position: int) -> dict[str, str]:
 
 
 class TaskJournal:
-    def __init__(self, storage: Storage, task: str, layout: Layout) -> None:
+    def __init__(self, storage: Storage, layout: Layout) -> None:
         self._storage = storage
-        self._task = task
+        self._task = layout.machine
         self._layout = layout
-        self._blob = batch_layout.JOURNALS + task
+        self._blob = batch_layout.JOURNALS + self._task
         self._length = 0
         self._appends = 0
         self._packs = itertools.count(1)
@@ -136,9 +136,9 @@ class LiveLogs:
             if not more:
                 continue
             if not length:
-                self._storage.attempt("PUT", blob, headers=_CREATE)
-            status = self._storage.attempt("PUT", blob, "comp=appendblock", more, _at(length)).status
+                self._storage.try_once("PUT", blob, headers=_CREATE)
+            status = self._storage.try_once("PUT", blob, "comp=appendblock", more, _at(length)).status
             if status == 201:
                 self._lengths[blob] = length + len(more)
-            elif status == 412 and (reply := self._storage.attempt("HEAD", blob)).status == 200:
+            elif status == 412 and (reply := self._storage.try_once("HEAD", blob)).status == 200:
                 self._lengths[blob] = reply.length

@@ -59,7 +59,7 @@ class Storage:
         """Take up each new SAS that the controller leaves, for as long as the process lives."""
         while not self._identity:
             time.sleep(min(3600.0, max(self.poll, (self._expires - time.time()) / 4)))
-            reply = self.attempt("GET", batch_layout.ACCESS)
+            reply = self.try_once("GET", batch_layout.ACCESS)
             access = json.loads(reply.body) if reply.status == 200 else None
             if access and access["expires"] > self._expires:
                 self._token, self._expires = access["token"], access["expires"]
@@ -82,10 +82,10 @@ class Storage:
             self._token, self._expires = access["access_token"], float(access["expires_on"])
         return f"Bearer {self._token}"
 
-    def attempt(
+    def try_once(
         self, method: str, blob: str, query: str = "", body: bytes = b"", headers: Mapping[str, str] = {}
     ) -> Reply:
-        """One try. The status is 0 if there was no answer."""
+        """The status is 0 if there was no answer."""
         sent = {"x-ms-version": _VERSION, "x-ms-date": formatdate(usegmt=True), **headers}
         if body:
             # It guards against damage, not against forgery, and FIPS builds ask us to say so.
@@ -119,7 +119,7 @@ class Storage:
         """Keep trying. To give up would end the task, and let its node go with the only copy of an output."""
         gap = self.poll / 4
         for tries in itertools.count(1):
-            reply = self.attempt(method, blob, query, body, headers)
+            reply = self.try_once(method, blob, query, body, headers)
             if 200 <= reply.status < 300 or reply.status in accept:
                 return reply
             problem = f"{reply.code} (HTTP {reply.status})" if reply.status else reply.code

@@ -51,13 +51,13 @@ class Cloud:
             # An SDK raises what it likes for an answer that is not what it expects, such as a proxy's page.
             raise Busy(f"the cloud's answer made no sense: {describe(error)}") from error
 
-    async def persist(self, attempt: Callable[[], Awaitable[T]]) -> T:
+    async def persist(self, call: Callable[[], Awaitable[T]]) -> T:
         """Repeat something while the cloud is busy, for as long as the target's `patience`."""
         deadline = time.monotonic() + self._target.patience
         pauses = gaps(FIRST_GAP / 2)
         while True:
             try:
-                return await attempt()
+                return await call()
             except Busy as error:
                 if time.monotonic() >= deadline:
                     raise
