@@ -2,18 +2,13 @@
 
 from contextlib import ExitStack, contextmanager, suppress
 
-from outhaul.backends.ssh.library import asyncssh
+from outhaul.backends.ssh.connect import new_key
 from tests.testbed.processes import reserve_port, until
 from tests.testbed.vm import Vm, make_shared
 
 HOSTS = {"node1": "127.76.0.1", "node2": "127.76.0.2"}
 USER = "alice"
 WORKDIR = f"/home/{USER}/.local/state/outhaul-runner"
-
-
-def new_key():
-    key = asyncssh.generate_private_key("ssh-ed25519")
-    return key.export_private_key().decode(), key.export_public_key().decode().strip()
 
 
 class SshBed:

@@ -126,6 +126,12 @@ class Login:
         return options, config.get("ProxyJump"), remedy
 
 
+def new_key() -> tuple[str, str]:
+    """A private key and its public half, as OpenSSH writes them."""
+    key = asyncssh.generate_private_key("ssh-ed25519")
+    return key.export_private_key().decode(), key.export_public_key().decode().strip()
+
+
 async def connect_pinned(
     host: Host, host_key: str, client_key: str, through: Connection | None = None
 ) -> Connection:

@@ -5,8 +5,7 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from outhaul.backends.base import Backend, Context, Resource, Site, SiteError, usable_memory
-from outhaul.backends.ssh.connect import Login
-from outhaul.backends.ssh.library import asyncssh
+from outhaul.backends.ssh.connect import Login, new_key
 from outhaul.backends.vm import user_data
 from outhaul.backends.vm.cloud import Cloud
 from outhaul.backends.vm.machine import FORMAT, Machine, check_account
@@ -57,7 +56,7 @@ class VmBackend(Backend):
             await check_account(self._cloud, record, f"run {self._context.run}")
 
     def intend(self, machine: str, offer: Offer) -> dict[str, Any]:
-        host_key, client_key = _new_key(), _new_key()
+        host_key, client_key = new_key(), new_key()
         spot = offer.name == SPOT
         return {
             "format": FORMAT,
@@ -103,8 +102,3 @@ class VmBackend(Backend):
                 place="target.setup",
                 remedy="Shorten it, or move the work into the image or a plugin's setup.",
             )
-
-
-def _new_key() -> tuple[str, str]:
-    key = asyncssh.generate_private_key("ssh-ed25519")
-    return key.export_private_key().decode(), key.export_public_key().decode().strip()

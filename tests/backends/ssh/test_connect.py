@@ -4,12 +4,12 @@ import subprocess
 import pytest
 
 from outhaul.backends.base import SiteError
-from outhaul.backends.ssh.connect import Login
+from outhaul.backends.ssh.connect import Login, new_key
 from outhaul.backends.ssh.transport import SshTransport
 from outhaul.spec.targets import SshTarget
 from outhaul.spec.targets.ssh import Host
 from tests.testbed.processes import until
-from tests.testbed.ssh import HOSTS, new_key
+from tests.testbed.ssh import HOSTS
 from tests.testbed.vm import SSH_PORT
 
 slow = pytest.mark.slow

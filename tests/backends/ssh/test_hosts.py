@@ -6,10 +6,11 @@ import tracemalloc
 import pytest
 
 from outhaul.backends.base import Ended, Notice, Silent, SiteError, Started
+from outhaul.backends.ssh.connect import new_key
 from outhaul.errors import BadInput
 from outhaul.values import FileRef, Output, Source
 from tests.backends.machines import Driver, eventually, next_report, order, outputs, run
-from tests.testbed.ssh import WORKDIR, new_key
+from tests.testbed.ssh import WORKDIR
 
 pytestmark = pytest.mark.slow
 

@@ -4,11 +4,11 @@ import os
 
 import pytest
 
+from outhaul.backends.ssh.connect import new_key
 from outhaul.backends.ssh.library import asyncssh
 from outhaul.errors import BadInput
 from outhaul.spec.targets import Ec2Target
 from tests.backends.machines import RUN, Driver, eventually, outputs, run
-from tests.testbed.ssh import new_key
 
 slow = pytest.mark.slow
 
