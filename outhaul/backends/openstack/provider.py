@@ -126,12 +126,12 @@ class OpenStackProvider(Provider):
         found: list[tuple[str, str, str | None, str, bool]] = []
         with self._client("list what Outhaul has made") as cloud:
             for server in cloud.compute.servers(tags=TAG):
-                state, *_, deleted = _status(server)
-                if deleted:
+                status = _status(server)
+                if status.deleted:
                     continue
-                unborn = state == "failed" and not server.launched_at
-                holds = not unborn and state not in ("ending", "gone")
-                found.append((VM, server.id, (server.metadata or {}).get(TAG), state, holds))
+                unborn = status.state == "failed" and not server.launched_at
+                holds = not unborn and status.state not in ("ending", "gone")
+                found.append((VM, server.id, (server.metadata or {}).get(TAG), status.state, holds))
             listings = {FLOATING_IP: cloud.network.ips, PORT: cloud.network.ports}
             search = {"project_id": cloud.current_project_id}
             if owner.machine:
