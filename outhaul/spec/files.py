@@ -7,6 +7,7 @@ import posixpath
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass
+from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import BinaryIO
 from urllib.parse import quote, unquote, urljoin, urlsplit
@@ -34,8 +35,8 @@ def is_web(location: str) -> bool:
 
 
 def without_credentials(location: str) -> str:
-    """A location fit for a message: a web address may hold a password or a signature."""
-    return re.sub(r"(?<=://)[^/]*@|\?.*", "", location) if is_web(location) else location
+    """A location fit for a message: any URL may hold a password, and a web address a signature."""
+    return re.sub(r"(?i)(https?://[^?]*)\?.*", r"\1", re.sub(r"(?<=://)[^/]*@", "", location))
 
 
 def base_name(location: str) -> str:
@@ -101,8 +102,15 @@ class Folder:
         except Exception as error:  # Each store's library has its own errors.
             raise _unreadable(location, error, place) from None
         for name, details in found.items():
-            if (details["type"] == "directory") == folders:
+            if (details["type"] == "directory") == folders and not _is_hidden(name, path):
                 yield system.unstrip_protocol(name) if is_url(pattern) else posixpath.relpath(name, start)
+
+
+def _is_hidden(path: str, pattern: str) -> bool:
+    """Whether a wildcard matched a leading dot, which fsspec allows and a shell does not."""
+    dotted = [part for part in pattern.split("/") if part.startswith(".")]
+    hidden = (name for name in path.split("/") if name.startswith("."))
+    return not all(any(fnmatchcase(name, part) for part in dotted) for name in hidden)
 
 
 def _matches(root: str, pattern: str) -> Iterator[str]:

@@ -113,6 +113,28 @@ def test_a_glob_makes_a_job_for_each_file_but_not_for_results(load, write):
     ]
 
 
+@pytest.mark.parametrize("results", ["out/{{run}}", "out-{{run}}", "out-{{run}}.d/all"])
+def test_a_glob_leaves_out_the_results_of_every_run_but_no_file_with_a_like_name(load, write, results):
+    for name in (results.replace("{{run}}", "jobs-3f9a") + "/old.csv", "out-1.csv", "out-takes/a.csv"):
+        write(name)
+    plan = load(f"command: x\nsweep: {{v: {{glob: '**/*.csv'}}}}\nresults: '{results}'")
+    assert [job.values for job in plan.jobs] == [("out-1.csv",), ("out-takes/a.csv",)]
+
+
+@pytest.mark.parametrize("store", ["file", "memory"])
+def test_a_wildcard_matches_no_hidden_name_on_disk_or_in_a_store(tmp_path, store):
+    root = f"{store}://{tmp_path}/.data"
+    for name in ("a.mp4", "._a.mp4", ".trash/b.mp4"):
+        with fsspec.open(f"{root}/{name}", "wb"):
+            pass
+
+    def names(pattern):
+        plan = load_plan({"command": "x", "sweep": {"v": {"glob": f"{root}/{pattern}"}}})
+        return [job.values[0].partition("/.data/")[2] for job in plan.jobs]
+
+    assert (names("**/*.mp4"), names("._*"), names(".trash/*")) == (["a.mp4"], ["._a.mp4"], [".trash/b.mp4"])
+
+
 def test_a_glob_follows_links_but_not_round_a_loop(load, write):
     write("in/a/x.txt"), write("elsewhere/y.txt")
     for name, target in (("in/a/up", ".."), ("in/again", "."), ("in/linked", "../elsewhere")):
@@ -189,6 +211,7 @@ def test_a_name_must_stay_in_the_jobs_folder_and_be_none_of_ours(refusal, key, p
         ("resources: {memory: lots}", "not a size"),
         ("resources: {memory: [2GB, 1GB]}", "smallest first"),
         ("resources: {time: 0s}", "no time at all"),
+        pytest.param(f"resources: {{time: '{'9' * 400}:00:00'}}", "centuries", id="endless hours"),
         ("resources: {cores: 0.5}", "whole number"),
         ("checkpoint: {paths: a, signal: KILL}", "no signal that a job can catch"),
         ("checkpoint: {paths: a, exit_code: 0}", "from 1 to 255"),
@@ -269,6 +292,18 @@ def test_a_job_file_in_a_store_sweeps_over_the_files_beside_it(tmp_path):
     store.pipe(f"{root}/jobs.yaml", b"command: x\nsweep: {f: {glob: in/*.txt}}\ninputs: '{{f}}'")
     plan = load_plan(f"{root}/jobs.yaml", results="/results")
     assert first(plan).inputs[0][:2] == (f"{root}/in/a.txt", "in/a.txt")
+
+
+@pytest.mark.parametrize(
+    "text", [None, "comand: x", "command: x\ntable: absent.csv", "command: x\nsweep: {f: {glob: absent/*}}"]
+)
+def test_no_message_shows_the_password_in_a_stores_url(tmp_path, text):
+    url = f"memory://alice:hunter2@{tmp_path.name}/jobs.yaml"
+    if text:
+        fsspec.filesystem("memory").pipe(url, text.encode())
+    with pytest.raises(BadInput, match=tmp_path.name) as caught:
+        load_plan(url, results="/results")
+    assert "hunter2" not in str(caught.value)
 
 
 def test_the_plan_is_imported_without_pydantic():
