@@ -9,7 +9,7 @@ from pydantic import BaseModel, ValidationError
 
 from outhaul.errors import BadInput
 from outhaul.spec import files, limits
-from outhaul.spec.names import show, suggest
+from outhaul.spec.names import show, split_remedy, suggest
 from outhaul.spec.token_readers import read_json, read_toml
 from outhaul.spec.tree import Key, Place, spell
 from outhaul.spec.yaml_reader import read_yaml
@@ -80,12 +80,12 @@ def validate(model: type[Model], data: Mapping[str, Any] | Model, place: Place) 
         raise BadInput(f"{subject} is missing", place=where, remedy=f"Add it. {meaning}".strip())
     if shape := _SHAPES.get(error["type"]):
         raise BadInput(f"{subject} must be {shape}", place=where, remedy=meaning or "Correct it.")
-    problem, _, remedy = error["msg"].removeprefix("Value error, ").partition("; ")
+    problem, remedy = split_remedy(error["msg"].removeprefix("Value error, "))
     problem = problem.replace("Input should", "this must")
     raise BadInput(
         f"{subject}: {problem}" if subject else problem,
         place=where,
-        remedy=f"{remedy[0].upper()}{remedy[1:].rstrip('.')}." if remedy else meaning or "Correct it.",
+        remedy=remedy or meaning or "Correct it.",
     )
 
 

@@ -27,6 +27,14 @@ def suggest(word: str, known: Iterable[str], plural: str) -> str:
     return f"The {plural} are: {', '.join(names[:30])}{', ...' if len(names) > 30 else ''}."
 
 
+def split_remedy(message: str) -> tuple[str, str]:
+    """A parser's `ValueError` says "problem; remedy", and the problem may quote a user's semicolon."""
+    problem, found, remedy = message.rpartition("; ")
+    if not found:
+        return message, ""
+    return problem, remedy[:1].upper() + remedy[1:] + ("" if remedy.endswith((".", "?")) else ".")
+
+
 def show(value: str) -> str:
     """A user's text, quoted and cut to fit a message."""
     return repr(value if len(value) <= 80 else value[:77] + "...")

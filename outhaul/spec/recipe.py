@@ -13,7 +13,7 @@ from outhaul.errors import BadInput
 from outhaul.spec import limits, model
 from outhaul.spec.command import arguments_filler, script_filler
 from outhaul.spec.files import Folder, is_url, is_web
-from outhaul.spec.names import OUR_FILES, RESERVED, inside_job, show, suggest
+from outhaul.spec.names import OUR_FILES, RESERVED, inside_job, show, split_remedy, suggest
 from outhaul.spec.plan import Input, Recipe, Resources
 from outhaul.spec.template import Fill, Row, Template, names_in
 from outhaul.spec.tree import Place
@@ -194,9 +194,8 @@ class _Parts:
             try:
                 return parse(filled.strip())
             except ValueError as error:
-                problem, _, remedy = str(error).rpartition("; ")
+                problem, remedy = split_remedy(str(error))
                 key = next(key for key in reversed(place.keys) if isinstance(key, str))
-                remedy = f"{remedy[0].upper()}{remedy[1:]}{'' if remedy[-1] in '.?' else '.'}"
                 raise BadInput(f"{key}: {problem}", place=template.place, remedy=remedy) from None
 
         return (lambda row: parsed(fill(row))) if template.slots else _Constant(parsed(fill(())))

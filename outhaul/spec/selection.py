@@ -35,7 +35,7 @@ def select(plan: Plan, limit: int | None, only: Sequence[str], where: Sequence[t
             place="--only",
             remedy="Widen --where or --limit, or try a step that it needs.",
         )
-    if not remaining or not remaining & wanted:
+    if not remaining & wanted:
         raise BadInput("no job matches every condition", place="--where", remedy="Give fewer of them.")
     return plan if all(kept) else _narrowed(plan, kept, remaining)
 

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from pydantic import BaseModel, SecretStr
+from pydantic import SecretStr
 from pydantic_core import to_jsonable_python
 
 from outhaul.errors import BadInput
@@ -32,7 +32,9 @@ def parse_target(mapping: Mapping[str, Any]) -> Target:
 def resolve_target(value: object, folder: Folder, place: Place) -> Mapping[str, Any] | str:
     """Settings are JSON values, but for credentials, which stay `SecretStr`."""
     if isinstance(value, Target):
-        return {"kind": value.kind, **_plain(value, folder, place)}
+        given = [name for name in type(value).model_fields if name in value.model_fields_set]
+        settings = {name: _plain(getattr(value, name), folder, place.at(name)) for name in given}
+        return {"kind": value.kind, **settings}
     if isinstance(value, Mapping):
         return resolve_target(_parse(value, place), folder, place)
     if not isinstance(value, str | os.PathLike) or not (text := str(value).strip()):
@@ -68,21 +70,11 @@ def _parse(mapping: Mapping[str, Any], place: Place) -> Target:
             remedy=suggest(kind, KINDS, "kinds"),
         )
     model = KINDS[kind]
-    settings = {}
-    for key, value in mapping.items():
-        field = model.model_fields.get(key)
-        if field is None or not isinstance(value, Null):
-            settings[key] = value
-    return validate(model, settings, place)
+    unset = {key for key in model.model_fields if isinstance(mapping.get(key), Null)}
+    return validate(model, {key: value for key, value in mapping.items() if key not in unset}, place)
 
 
 def _plain(value: Any, folder: Folder, place: Place) -> Any:
-    if isinstance(value, BaseModel):
-        value = {name: item for name, item in value if name in value.model_fields_set}
-    if isinstance(value, Mapping):
-        return {key: _plain(item, folder, place.at(key)) for key, item in value.items()}
-    if isinstance(value, list | tuple):
-        return [_plain(item, folder, place) for item in value]
     if isinstance(value, Path):
         if is_url(path := folder.resolve(str(value))):
             raise BadInput(

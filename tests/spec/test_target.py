@@ -1,21 +1,12 @@
 from pathlib import Path
-from typing import Literal
 
 import pytest
-from pydantic import SecretStr
 
 from outhaul.errors import BadInput
-from outhaul.spec.load import load_target, parse_target
-from outhaul.spec.targets import KINDS, LocalTarget, Target
+from outhaul.spec.target import load_target, parse_target
+from outhaul.spec.targets import Ec2Target, LocalTarget
 
 TWO = {"kind": "local", "slots": 2}
-
-
-class Keyed(Target):
-    kind: Literal["keyed"] = "keyed"
-    key: Path | None = None
-    others: list[Path] = []  # noqa: RUF012
-    password: SecretStr | None = None
 
 
 @pytest.mark.parametrize(
@@ -37,15 +28,17 @@ def test_the_command_line_replaces_a_target_that_the_file_gets_wrong(load):
     assert load("command: x\ntarget: absent.yaml", target="local").target == {"kind": "local"}
 
 
-def test_paths_start_at_the_file_that_holds_them_and_credentials_stay_hidden(
-    load, write, tmp_path, monkeypatch
-):
-    monkeypatch.setitem(KINDS, "keyed", Keyed)
-    write("targets/lab.yaml", "kind: keyed\nkey: id\nothers: [/a, b]\npassword: hunter2")
+def test_paths_start_at_the_file_that_holds_them_and_credentials_stay_hidden(load, write, tmp_path):
+    write("targets/lab.yaml", "kind: ssh\nhosts: [a, b]\nssh_config: config\nprivate_key: hunter2")
     target = load("command: x\ntarget: ../targets/lab.yaml", "study/jobs.yaml").target
-    assert (target["key"], target["others"]) == (f"{tmp_path}/targets/id", ["/a", f"{tmp_path}/targets/b"])
+    assert (target["hosts"], target["ssh_config"]) == (["a", "b"], f"{tmp_path}/targets/config")
     assert "hunter2" not in repr(target)
-    assert parse_target(target).password.get_secret_value() == "hunter2"
+    assert parse_target(target).private_key.get_secret_value() == "hunter2"
+
+
+def test_a_lone_letter_in_a_disks_size_is_binary_as_it_is_for_memory():
+    sizes = [Ec2Target(instance_type="t3.small", disk_size=size).disk_size for size in ("100G", "100GB")]
+    assert sizes == [100, 94]
 
 
 @pytest.mark.parametrize(
@@ -55,6 +48,7 @@ def test_paths_start_at_the_file_that_holds_them_and_credentials_stay_hidden(
         ("\n  kind: locl", 3, "Did you mean 'local'?"),
         ("\n  slots: 2", 2, "no kind"),
         ("\n  kind: local\n  slots: 0", 4, "target.slots: this must be greater than or equal to 1"),
+        ("{kind: ssh, hosts: a, silence: '1m; 2s'}", 2, "'1m; 2s' is not a duration\nWrite it like"),
         ("absent.yaml", 2, "absent.yaml does not exist"),
         ("[local]", 2, "one target"),
     ],
