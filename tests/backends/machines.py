@@ -4,17 +4,13 @@ import asyncio
 import json
 
 from outhaul.backends import open_backend
-from outhaul.backends.base import Context, Ended, Order
+from outhaul.backends.base import Context, Ended
 from outhaul.home import Home, write_private
 from outhaul.spec.targets import KINDS
 from outhaul.values import STDOUT, FileRef, Offer, Shape
+from tests.backends.support import order
 
 RUN = "trial-0001"
-
-
-def order(attempt, command, **changes):
-    plain = Order(attempt, f"job{attempt}", 1, command, "bash", {}, (), {}, [], (), Shape(1, 0), None, None)
-    return plain._replace(**changes)
 
 
 class Driver:
@@ -84,9 +80,3 @@ async def outputs(site, attempts):
 async def run(site, command, attempt=1):
     assert await site.submit([order(attempt, command)]) == {}
     return (await outputs(site, [attempt]))[0]
-
-
-async def eventually(condition):
-    async with asyncio.timeout(120):
-        while not condition():
-            await asyncio.sleep(0.03)

@@ -1,55 +1,22 @@
 """Drives a Batch site as the engine would."""
 
 import asyncio
-import functools
 import hashlib
 import tarfile
-import time
 from contextlib import asynccontextmanager
 
 from outhaul.backends import open_backend
-from outhaul.backends.base import Context, Ended, Order, Started
+from outhaul.backends.base import Context, Ended, Started
 from outhaul.home import Home
 from outhaul.spec.targets import AzureBatchTarget
-from outhaul.values import FileRef, FrozenPlugin, Output, Shape, Source
-
-
-def synchronous(test):
-    @functools.wraps(test)
-    def run(*arguments, **options):
-        asyncio.run(test(*arguments, **options))
-
-    return run
-
-
-async def eventually(condition, what="a condition", seconds=90):
-    deadline = time.monotonic() + seconds
-    while not (value := condition()):
-        if time.monotonic() > deadline:
-            raise TimeoutError(f"waited {seconds} s for {what}")
-        await asyncio.sleep(0.02)
-    return value
+from outhaul.values import FileRef, FrozenPlugin
+from tests.backends import support
+from tests.backends.support import eventually
 
 
 def order(attempt, command="echo $OUTHAUL_JOB > out.txt", *, outputs=("out.txt",), **fields):
-    defaults = {
-        "job": f"step/{attempt}",
-        "number": 1,
-        "shell": "bash",
-        "env": {},
-        "secrets": (),
-        "plugins": {},
-        "inputs": (),
-        "shape": Shape(1, 0),
-        "time": None,
-        "checkpoint": None,
-    }
-    return Order(attempt=attempt, command=command, outputs=tuple(map(Output, outputs)), **defaults | fields)
-
-
-def source(path, content, name=None):
-    path.write_bytes(content)
-    return Source(name or path.name, str(path), hashlib.sha256(content).hexdigest(), len(content))
+    """Unless it is told otherwise, the job delivers its id in out.txt."""
+    return support.order(attempt, command, outputs=outputs, **fields)
 
 
 def plugin(folder, setup):

@@ -10,7 +10,8 @@ from outhaul.backends.base import SiteError, usable_memory
 from outhaul.errors import BadInput, NewerFormat
 from outhaul.spec.targets import AzureBatchTarget
 from outhaul.values import Offer, Shape
-from tests.backends.azure_batch.harness import eventually, order, synchronous
+from tests.backends.azure_batch.harness import order
+from tests.backends.support import eventually
 
 WRONG_KEY = base64.b64encode(b"wrong").decode()
 
@@ -75,7 +76,6 @@ def test_a_job_takes_slots_for_its_largest_share_of_a_node():
 
 
 @pytest.mark.slow
-@synchronous
 async def test_the_survey_offers_the_whole_pool_and_creates_nothing(lab):
     backend = lab.backend(max_machines=9, price_per_hour=0.1)
     assert await backend.survey() == [
@@ -99,7 +99,6 @@ async def test_the_survey_offers_the_whole_pool_and_creates_nothing(lab):
         ({"slots": 9}, "target.slots", "at most 8 slots"),
     ],
 )
-@synchronous
 async def test_a_target_that_cannot_work_is_bad_input(lab, settings, place, words):
     lab.bed.add_pool("empty", 0)
     backend = lab.backend(**settings)
@@ -111,7 +110,6 @@ async def test_a_target_that_cannot_work_is_bad_input(lab, settings, place, word
 
 
 @pytest.mark.slow
-@synchronous
 async def test_the_inventory_has_only_this_homes_things_and_knows_which_may_hold_outputs(lab):
     lab.batch.page_size = 1
     lab.bed.add_pool(f"outhaul-{lab.home.id}-lookalike", 0)

@@ -6,7 +6,8 @@ import time
 import pytest
 
 from outhaul.backends.base import Ended, Gone, NoCapacity, Notice, SiteError, SiteGone, Steered, Unusable
-from tests.backends.azure_batch.harness import eventually, order, source, synchronous
+from tests.backends.azure_batch.harness import order
+from tests.backends.support import eventually, source
 from tests.testbed.azure_batch.faults import Refusal
 
 pytestmark = pytest.mark.slow
@@ -19,7 +20,6 @@ async def polls(lab, count):
 
 
 @pytest.mark.parametrize(("operation", "word"), [("delete_job", "deleted"), ("terminate_job", "terminated")])
-@synchronous
 async def test_a_job_that_someone_ends_is_cancelling_then_cancelled_and_storage_is_still_read(
     lab, operation, word
 ):
@@ -44,7 +44,6 @@ async def test_a_job_that_someone_ends_is_cancelling_then_cancelled_and_storage_
     assert lab.bed.leftovers() == []
 
 
-@synchronous
 async def test_what_reached_storage_is_reported_before_a_deletion_that_happened_with_no_controller(lab):
     async with lab.controller() as controller:
         await controller.run(order(1))
@@ -61,7 +60,6 @@ async def test_what_reached_storage_is_reported_before_a_deletion_that_happened_
     assert not lab.batch.jobs
 
 
-@synchronous
 async def test_a_disabled_job_is_paused_at_no_cost_and_enabling_it_resumes(lab):
     async with lab.controller() as controller:
         await controller.start(lab.gated(1))
@@ -74,7 +72,6 @@ async def test_a_disabled_job_is_paused_at_no_cost_and_enabling_it_resumes(lab):
 
 
 @pytest.mark.parametrize("restart", [False, True])
-@synchronous
 async def test_resuming_gets_a_disabled_job_going_again(lab, restart):
     async with lab.controller() as controller:
         await controller.start(lab.gated(1))
@@ -91,7 +88,6 @@ async def test_resuming_gets_a_disabled_job_going_again(lab, restart):
 @pytest.mark.parametrize(
     ("operation", "word"), [("terminate_task", "terminated"), ("delete_task", "deleted")]
 )
-@synchronous
 async def test_a_task_that_someone_ends_cancels_only_its_own_job(lab, operation, word):
     async with lab.controller(poll=0.02) as controller:
         await controller.start(lab.gated(1), lab.gated(2))
@@ -102,7 +98,6 @@ async def test_a_task_that_someone_ends_cancels_only_its_own_job(lab, operation,
         assert await controller.outcomes(2) == ["succeeded"]
 
 
-@synchronous
 async def test_errors_from_batch_are_named_and_change_no_state(lab):
     async with lab.controller(poll=0.02) as controller:
         await controller.start(lab.gated(1))
@@ -119,7 +114,6 @@ async def test_errors_from_batch_are_named_and_change_no_state(lab):
         assert controller.of(Steered | Unusable | Gone) == []
 
 
-@synchronous
 async def test_throttling_of_every_call_fails_no_job(lab):
     async with lab.controller(provision=False) as controller:
         operations = (
@@ -138,7 +132,6 @@ async def test_throttling_of_every_call_fails_no_job(lab):
     assert lab.bed.leftovers() == []
 
 
-@synchronous
 async def test_a_throttled_call_waits_as_long_as_it_is_told(lab):
     times = []
     note = lambda: times.append(time.monotonic())  # noqa: E731
@@ -148,7 +141,6 @@ async def test_a_throttled_call_waits_as_long_as_it_is_told(lab):
         assert times[1] - times[0] >= 1
 
 
-@synchronous
 async def test_answers_that_are_lost_after_the_call_worked_start_nothing_twice(lab):
     lab.open_gate()
     for name in ("create_pool", "create_job", "create_task_collection"):
@@ -161,7 +153,6 @@ async def test_answers_that_are_lost_after_the_call_worked_start_nothing_twice(l
 
 
 @pytest.mark.parametrize("capitals", [True, False])
-@synchronous
 async def test_in_a_partly_refused_bulk_add_each_task_gets_its_own_answer(lab, capitals):
     busy = [Refusal(503, "ServerBusy")] * 2
 
@@ -179,7 +170,6 @@ async def test_in_a_partly_refused_bulk_add_each_task_gets_its_own_answer(lab, c
         assert len(controller.of(Ended)) == 2
 
 
-@synchronous
 async def test_more_tasks_than_one_call_takes_are_all_added(lab):
     lab.batch.allocation_fails = True
     lab.batch.faults.add("create_task_collection", 413, "RequestBodyTooLarge", times=1)
@@ -188,7 +178,6 @@ async def test_more_tasks_than_one_call_takes_are_all_added(lab):
     assert (len(lab.job.tasks), lab.batch.faults.calls["create_task_collection"]) == (130, 4)
 
 
-@synchronous
 async def test_an_attempt_whose_task_was_never_added_is_withdrawn_by_the_next_controller(lab):
     lab.batch.faults.add("create_task_collection", 403, "AuthenticationFailed", times=1)
     async with lab.controller() as controller:
@@ -198,7 +187,6 @@ async def test_an_attempt_whose_task_was_never_added_is_withdrawn_by_the_next_co
         assert await controller.outcomes(1) == ["withdrawn"]
 
 
-@synchronous
 async def test_a_node_outlives_a_failed_upload_and_the_pool_then_empties_with_no_controller(lab):
     """A long job must not run again because its upload failed, nor its pool bill for ever."""
     lab.batch.removes_busy_nodes = True
@@ -222,7 +210,6 @@ async def test_a_node_outlives_a_failed_upload_and_the_pool_then_empties_with_no
     assert lab.starts() == [1]
 
 
-@synchronous
 async def test_uploads_that_are_damaged_on_their_way_are_sent_again(lab, tmp_path):
     intact = {"account PUT inputs", "account PUT bundles", "node PUT files"}
 
@@ -239,7 +226,6 @@ async def test_uploads_that_are_damaged_on_their_way_are_sent_again(lab, tmp_pat
         assert ((await controller.files(end))["out.txt"], intact) == (bytes(1 << 16), set())
 
 
-@synchronous
 async def test_an_input_that_was_altered_in_storage_reaches_no_job(lab, tmp_path):
     inputs = [source(tmp_path / "in", bytes(1 << 16))]
 
@@ -254,9 +240,8 @@ async def test_an_input_that_was_altered_in_storage_reaches_no_job(lab, tmp_path
     assert (end.outcome, "arrived damaged" in end.stderr_tail, lab.starts()) == ("lost", True, [])
 
 
-@synchronous
 async def test_a_job_that_outlasts_its_first_sas_still_delivers_and_one_that_waited_so_long_is_withdrawn(lab):
-    """Long tasks could not upload, because the token that they were given had expired."""
+    """A long task must be able to upload after the token that it was given has expired."""
     async with lab.controller(access_lifetime=6, max_machines=1, slots=1) as controller:
         await controller.run(order(0))
         await controller.start(lab.gated(1))
@@ -270,7 +255,6 @@ async def test_a_job_that_outlasts_its_first_sas_still_delivers_and_one_that_wai
         assert ((await controller.files(long))["out.txt"], late.outcome) == (b"done\n", "withdrawn")
 
 
-@synchronous
 async def test_with_no_controller_a_pool_that_can_run_nothing_empties_although_tasks_wait(lab):
     lab.batch.broken_nodes = 99
     async with lab.controller() as controller:
@@ -281,7 +265,6 @@ async def test_with_no_controller_a_pool_that_can_run_nothing_empties_although_t
     assert [task.wire["state"] for task in lab.job.tasks.values()] == ["active"]
 
 
-@synchronous
 async def test_a_sas_outlasts_the_longest_task_and_opens_only_its_own_container(lab):
     lab.bed.add_container("other")
     lab.batch.allocation_fails = True
@@ -294,7 +277,6 @@ async def test_a_sas_outlasts_the_longest_task_and_opens_only_its_own_container(
 
 
 @pytest.mark.parametrize("attended", [True, False])
-@synchronous
 async def test_a_preempted_attempt_is_lost_and_batch_cannot_start_it_again(lab, attended):
     """Batch requeues a preempted task without end. Each loss has to reach the engine, which caps them."""
     async with lab.controller(spot=True, max_machines=1) as controller:
@@ -312,7 +294,6 @@ async def test_a_preempted_attempt_is_lost_and_batch_cannot_start_it_again(lab, 
     assert "preempted" in end.reason
 
 
-@synchronous
 async def test_a_lost_node_costs_only_the_attempts_that_its_task_had_reached(lab):
     async with lab.controller(max_machines=1, slots=1, poll=0.5) as controller:
         await controller.site.submit([lab.gated(n) for n in range(6)])
@@ -321,7 +302,6 @@ async def test_a_lost_node_costs_only_the_attempts_that_its_task_had_reached(lab
         assert await controller.outcomes(0, 1, 2) == ["lost", "withdrawn", "withdrawn"]
 
 
-@synchronous
 async def test_a_task_that_fails_before_it_starts_its_job_is_a_loss_with_its_cause(lab):
     lab.bed.storage.faults.add("node GET runners", 403, "AuthorizationFailure", times=1)
     lab.bed.storage.faults.add("node GET bundles", 409, "BlobArchived", times=1)
@@ -333,9 +313,8 @@ async def test_a_task_that_fails_before_it_starts_its_job_is_a_loss_with_its_cau
     assert "BlobArchived" in crashed.stderr_tail
 
 
-@synchronous
 async def test_a_task_on_an_unusable_node_is_lost_with_the_cause_and_another_node_takes_over(lab):
-    """Tasks hung for ever on nodes that Batch had marked unusable."""
+    """Batch lists such a task as running for ever."""
     async with lab.controller() as controller:
         (started,) = await controller.start(lab.gated(1))
         await lab.do("spoil", started.node)
@@ -366,7 +345,6 @@ async def test_a_task_on_an_unusable_node_is_lost_with_the_cause_and_another_nod
         ({}, {"setup": "sleep 600", "start_timeout": 2}, "its nodes are being set up"),
     ],
 )
-@synchronous
 async def test_a_pool_that_can_run_nothing_is_given_up_with_the_cause(lab, batch, settings, cause):
     vars(lab.batch).update(batch)
     async with lab.controller(poll=0.02, **settings) as controller:
@@ -376,7 +354,6 @@ async def test_a_pool_that_can_run_nothing_is_given_up_with_the_cause(lab, batch
         assert await controller.outcomes(1) == ["withdrawn"]
 
 
-@synchronous
 async def test_a_quota_that_leaves_some_nodes_is_named_and_fails_no_job(lab):
     lab.batch.core_quota = 2
     async with lab.controller() as controller:
@@ -387,9 +364,8 @@ async def test_a_quota_that_leaves_some_nodes_is_named_and_fails_no_job(lab):
         assert controller.of(Unusable) == []
 
 
-@synchronous
 async def test_a_users_pool_works_despite_an_old_resize_error_and_is_left_as_it_was(lab):
-    """An error from some earlier resize made a healthy pool refuse work."""
+    """A pool keeps the errors of its last resize, which say nothing of its health now."""
     lab.batch.core_quota = 2
     pool = lab.bed.add_pool("theirs", 2)
     assert pool.wire["resizeErrors"]
@@ -408,7 +384,6 @@ async def test_a_users_pool_works_despite_an_old_resize_error_and_is_left_as_it_
     assert list(node.sandbox.path("/mnt/batch/tasks/shared").iterdir()) == []
 
 
-@synchronous
 async def test_a_users_pool_whose_start_task_fails_is_named(lab):
     lab.bed.add_pool("theirs", 1, startTask={"commandLine": "sh -c 'exit 7'"})
     async with lab.controller(pool="theirs") as controller:
@@ -416,7 +391,6 @@ async def test_a_users_pool_whose_start_task_fails_is_named(lab):
         await controller.report(Unusable, reason="start task failed with exit code 7")
 
 
-@synchronous
 async def test_when_someone_deletes_the_pool_outputs_stay_and_when_they_delete_the_container_all_is_gone(lab):
     async with lab.controller() as controller:
         (end,) = await controller.run(order(1))
@@ -443,9 +417,8 @@ async def test_when_someone_deletes_the_pool_outputs_stay_and_when_they_delete_t
         "account PUT runners",
     ],
 )
-@synchronous
 async def test_nothing_is_left_whichever_call_of_provisioning_fails(lab, call, after):
-    """Empty and failed jobs stayed behind, billing and using up the account's job quota."""
+    """A pool that stays behind bills, and a Batch job uses up the account's quota."""
     faults = (lab.bed.storage if " " in call else lab.batch).faults
     faults.add(call, 403, "InsufficientAccountPermissions", times=1, after=after)
     async with lab.controller(provision=False) as controller:
@@ -458,7 +431,6 @@ async def test_nothing_is_left_whichever_call_of_provisioning_fails(lab, call, a
 @pytest.mark.parametrize(
     "call", ["delete_job", "get_job", "delete_pool", "get_pool", "account DELETE container"]
 )
-@synchronous
 async def test_a_teardown_that_fails_says_so_and_can_be_repeated(lab, call):
     async with lab.controller():
         pass
@@ -471,7 +443,6 @@ async def test_a_teardown_that_fails_says_so_and_can_be_repeated(lab, call):
     assert lab.bed.leftovers() == []
 
 
-@synchronous
 async def test_the_job_quota_is_a_lack_of_capacity(lab):
     lab.batch.job_quota = 0
     async with lab.controller(provision=False) as controller:

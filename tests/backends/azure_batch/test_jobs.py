@@ -9,7 +9,8 @@ import pytest
 
 from outhaul.backends.base import Billing, Damaged, Ended, Frozen, SiteError, Snapshot, Started, Unusable
 from outhaul.values import Checkpoint, FileRef, Shape
-from tests.backends.azure_batch.harness import eventually, order, plugin, source, synchronous
+from tests.backends.azure_batch.harness import order, plugin
+from tests.backends.support import eventually, source
 
 pytestmark = pytest.mark.slow
 
@@ -19,7 +20,6 @@ COUNTER = (
 )
 
 
-@synchronous
 async def test_jobs_run_on_nodes_and_teardown_leaves_nothing(lab, tmp_path):
     inputs = [source(tmp_path / "a [1].txt", b"input\n")]
     async with lab.controller() as controller:
@@ -40,7 +40,6 @@ async def test_jobs_run_on_nodes_and_teardown_leaves_nothing(lab, tmp_path):
     assert lab.bed.leftovers() == []
 
 
-@synchronous
 async def test_large_files_travel_in_blocks_and_a_shared_input_reaches_a_node_once(lab, tmp_path):
     content = random.Random(1).randbytes(9 << 20)
     inputs = [source(tmp_path / "big", content)]
@@ -55,7 +54,6 @@ async def test_large_files_travel_in_blocks_and_a_shared_input_reaches_a_node_on
     assert (calls["account PUT inputs"], calls["node GET inputs"]) == (3, 2)
 
 
-@synchronous
 async def test_a_list_of_files_too_long_for_a_journal_still_arrives(lab):
     command = f"mkdir out; cd out; seq -f %g{'x' * 240} 7000 | xargs touch; echo last > z"
     async with lab.controller() as controller:
@@ -64,7 +62,6 @@ async def test_a_list_of_files_too_long_for_a_journal_still_arrives(lab):
     assert (len(files), files["out/z"], len(lab.blobs("files/"))) == (7003, b"last\n", 2)
 
 
-@synchronous
 async def test_an_input_that_has_changed_fails_only_its_own_job(lab, tmp_path):
     small, large = source(tmp_path / "small", b"before"), source(tmp_path / "large", bytes(1 << 20))
     (tmp_path / "small").write_bytes(b"after!")
@@ -76,7 +73,6 @@ async def test_an_input_that_has_changed_fails_only_its_own_job(lab, tmp_path):
     assert len(lab.batch.added) == 1
 
 
-@synchronous
 async def test_tiny_jobs_share_tasks_and_blobs_and_are_deleted_once_forgotten(lab):
     async with lab.controller(poll=0.5) as controller:
         ends = await controller.run(*(order(n, shell="sh") for n in range(400)))
@@ -88,7 +84,6 @@ async def test_tiny_jobs_share_tasks_and_blobs_and_are_deleted_once_forgotten(la
         await eventually(lambda: not any(map(lab.blobs, ("files/", "journals/", "bundles/"))))
 
 
-@synchronous
 async def test_a_long_job_hands_back_the_jobs_behind_it_and_they_then_run_apart(lab):
     async with lab.controller(max_machines=1) as controller:
         await controller.site.submit([lab.gated(n) for n in range(12)])
@@ -99,7 +94,6 @@ async def test_a_long_job_hands_back_the_jobs_behind_it_and_they_then_run_apart(
     assert lab.starts() == [0, 3]
 
 
-@synchronous
 async def test_the_pool_grows_to_its_limit_with_dedicated_nodes_first_and_shrinks_when_idle(lab):
     async with lab.controller(
         max_machines=3, min_machines=1, spot=True, dedicated_machines=1, idle=0
@@ -115,7 +109,6 @@ async def test_the_pool_grows_to_its_limit_with_dedicated_nodes_first_and_shrink
     assert lab.pool.most_nodes == 3
 
 
-@synchronous
 async def test_sending_an_attempt_twice_starts_it_once(lab):
     lab.open_gate()
     async with lab.controller() as controller:
@@ -125,7 +118,6 @@ async def test_sending_an_attempt_twice_starts_it_once(lab):
     assert (lab.starts(), len(lab.batch.added)) == ([1], 1)
 
 
-@synchronous
 async def test_cancel_kills_what_runs_and_what_waits_never_starts(lab):
     async with lab.controller(max_machines=1, slots=1) as controller:
         await controller.start(lab.gated(1))
@@ -141,7 +133,6 @@ async def test_cancel_kills_what_runs_and_what_waits_never_starts(lab):
     assert lab.starts() == [1]
 
 
-@synchronous
 async def test_a_withdrawn_attempt_never_starts_although_batch_runs_its_task(lab):
     lab.batch.faults.add("terminate_task", 503, "ServerBusy")
     async with lab.controller(max_machines=1, slots=1) as controller:
@@ -154,7 +145,6 @@ async def test_a_withdrawn_attempt_never_starts_although_batch_runs_its_task(lab
     assert lab.starts() == [1, 3]
 
 
-@synchronous
 async def test_a_frozen_job_keeps_its_node_through_a_hold_and_thaws_under_the_next_controller(lab):
     async with lab.controller() as controller:
         await controller.start(lab.gated(1))
@@ -169,7 +159,6 @@ async def test_a_frozen_job_keeps_its_node_through_a_hold_and_thaws_under_the_ne
     assert lab.starts() == [1]
 
 
-@synchronous
 async def test_snapshots_and_a_checkpoint_come_through_storage_and_old_snapshots_go(lab):
     async with lab.controller() as controller:
         await controller.start(order(1, COUNTER, checkpoint=Checkpoint(("state",), every=0.3)))
@@ -183,7 +172,6 @@ async def test_snapshots_and_a_checkpoint_come_through_storage_and_old_snapshots
         await eventually(lambda: len(lab.blobs("files/")) == 3)
 
 
-@synchronous
 async def test_another_process_can_read_a_running_jobs_log(lab):
     gated = lab.gated(1)
     async with lab.controller() as controller, lab.controller(provision=False) as reader:
@@ -195,7 +183,6 @@ async def test_another_process_can_read_a_running_jobs_log(lab):
         assert await reader.site.tail(1, "stdout.log", 12) == b""
 
 
-@synchronous
 async def test_a_plugin_is_set_up_once_on_each_node_after_the_targets_setup(lab, tmp_path):
     tool = plugin(tmp_path, f"cat /usr/local/by-root > built; echo $AZ_BATCH_NODE_ID >> {lab.shared}/setups")
     async with lab.controller(plugins=[tool], setup="id -u > /usr/local/by-root") as controller:
@@ -208,7 +195,6 @@ async def test_a_plugin_is_set_up_once_on_each_node_after_the_targets_setup(lab,
     assert len(lab.pool.nodes) == 2
 
 
-@synchronous
 async def test_a_plugin_whose_setup_fails_is_reported_with_its_log(lab, tmp_path):
     tool = plugin(tmp_path, "echo no compiler; exit 4")
     async with lab.controller(plugins=[tool]) as controller:
@@ -218,7 +204,6 @@ async def test_a_plugin_whose_setup_fails_is_reported_with_its_log(lab, tmp_path
     assert "exit code 4\nno compiler" in broken.reason
 
 
-@synchronous
 async def test_secrets_reach_the_job_and_no_batch_definition_and_the_job_gets_no_sas(lab):
     """Credentials must not lie in plain text where everyone who can read the Batch account sees them."""
     async with lab.controller(secrets={"LICENCE": "hunter2-very-secret"}) as controller:
@@ -230,7 +215,6 @@ async def test_secrets_reach_the_job_and_no_batch_definition_and_the_job_gets_no
     assert not any(secret in definitions for secret in ("hunter2", lab.bed.storage_key, lab.bed.batch_key))
 
 
-@synchronous
 async def test_a_new_controller_adopts_every_attempt_and_the_old_one_is_refused(lab):
     async with lab.controller() as old:
         await old.run(order(1))
@@ -247,7 +231,6 @@ async def test_a_new_controller_adopts_every_attempt_and_the_old_one_is_refused(
     assert lab.starts() == [2]
 
 
-@synchronous
 async def test_a_hold_leaves_the_outputs_in_storage_and_no_node(lab):
     async with lab.controller(min_machines=1) as controller:
         await controller.run(order(1))
@@ -258,7 +241,6 @@ async def test_a_hold_leaves_the_outputs_in_storage_and_no_node(lab):
         assert (await controller.files(end))["out.txt"] == b"step/1\n"
 
 
-@synchronous
 async def test_a_copy_that_was_altered_in_storage_is_found_damaged(lab):
     async with lab.controller() as controller:
         (end,) = await controller.run(order(1))

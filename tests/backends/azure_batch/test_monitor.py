@@ -8,7 +8,7 @@ from outhaul.backends.azure_batch.calls import Pace, Refused
 from outhaul.backends.azure_batch.monitor import POLLS_BETWEEN_FULL_LISTINGS, Monitors
 from outhaul.backends.azure_batch.pool_view import LEAST, MOST
 from outhaul.spec.targets import AzureBatchTarget
-from tests.backends.azure_batch.harness import eventually, synchronous
+from tests.backends.support import eventually
 from tests.testbed.azure_batch.odata import stamp
 
 pytestmark = pytest.mark.slow
@@ -34,7 +34,6 @@ def add_tasks(bed, names, **properties):
     bed.call(lambda: [bed.batch.create_task("j", body) for body in bodies])
 
 
-@synchronous
 async def test_registering_twice_at_once_gives_one_monitor_with_the_state_and_capacity(azure):
     marks = [{"name": LEAST, "value": "1"}, {"name": MOST, "value": "7"}]
     async with monitors(azure, metadata=marks) as registry:
@@ -46,7 +45,6 @@ async def test_registering_twice_at_once_gives_one_monitor_with_the_state_and_ca
 
 
 @pytest.mark.parametrize("call", ["list_tasks", "get_job", "get_pool"])
-@synchronous
 async def test_a_failed_registration_leaves_no_monitor(azure, call):
     async with monitors(azure) as registry:
         azure.batch.faults.add(call, times=1)
@@ -57,7 +55,6 @@ async def test_a_failed_registration_leaves_no_monitor(azure, call):
         assert (await registry.register("j", "p")).status.state == "running"
 
 
-@synchronous
 async def test_every_page_is_followed_and_listeners_hear_each_change_once(azure):
     azure.batch.page_size = 2
     heard = []
@@ -70,7 +67,6 @@ async def test_every_page_is_followed_and_listeners_hear_each_change_once(azure)
     assert [task.id for task in heard] == list("abcde")
 
 
-@synchronous
 async def test_a_poll_with_nothing_new_makes_three_calls_however_many_tasks_there_are(azure):
     calls = azure.batch.faults.calls
     async with monitors(azure) as registry:
@@ -89,7 +85,6 @@ async def test_a_poll_with_nothing_new_makes_three_calls_however_many_tasks_ther
 
 
 @pytest.mark.parametrize(("late", "polls"), [(20, 1), (300, POLLS_BETWEEN_FULL_LISTINGS)])
-@synchronous
 async def test_a_change_that_shows_late_is_caught_by_the_overlap_or_the_full_listing(azure, late, polls):
     async with monitors(azure) as registry:
         add_tasks(azure, "a")
@@ -105,7 +100,6 @@ async def test_a_change_that_shows_late_is_caught_by_the_overlap_or_the_full_lis
     assert states == ["active"] * (polls - 1) + ["completed"]
 
 
-@synchronous
 async def test_each_running_task_has_its_node_even_one_that_joined_later(azure):
     async with monitors(azure, 1) as registry:
         add_tasks(azure, "ab", requiredSlots=2)

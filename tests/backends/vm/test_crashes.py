@@ -88,7 +88,7 @@ def test_later_controllers_adopt_one_vm_and_leave_nothing(cloud, tmp_path, momen
 
 
 @pytest.mark.parametrize("moment", MOMENTS)
-def test_machine_that_is_given_up_in_mid_creation_leaves_nothing(cloud, tmp_path, moment):
+async def test_machine_that_is_given_up_in_mid_creation_leaves_nothing(cloud, tmp_path, moment):
     """What the dead controller asked for may appear only after its successor has begun to tear down."""
 
     async def give_up(folder):
@@ -96,27 +96,20 @@ def test_machine_that_is_given_up_in_mid_creation_leaves_nothing(cloud, tmp_path
             await driver.site().destroy()
             await driver.backend.release()
 
-    async def main():
-        endings = []
-        for number, call in enumerate(MAKING[cloud.target["kind"]]):
-            folder = tmp_path / str(number)
-            assert await asyncio.to_thread(killed_at, cloud, folder, moment, {call}) == call
-            endings.append(asyncio.create_task(give_up(folder)))
-        await asyncio.gather(*endings)
-
-    asyncio.run(main())
+    endings = []
+    for number, call in enumerate(MAKING[cloud.target["kind"]]):
+        folder = tmp_path / str(number)
+        assert await asyncio.to_thread(killed_at, cloud, folder, moment, {call}) == call
+        endings.append(asyncio.create_task(give_up(folder)))
+    await asyncio.gather(*endings)
     cloud.settle()
     assert cloud.leftovers() == []
 
 
-def test_launch_whose_answer_is_lost_makes_one_vm(cloud, tmp_path):
+async def test_launch_whose_answer_is_lost_makes_one_vm(cloud, tmp_path):
     launch = MAKING[cloud.target["kind"]][-1]
     cloud.faults.lag = 1.5
     cloud.hook = lambda call, moment: (call, moment) == (launch, "after") and cloud.calls.count(launch) == 1
-
-    async def main():
-        async with Driver(cloud.target, tmp_path) as driver:
-            assert await run(await driver.provisioned(), "echo once") == "once\n"
-
-    asyncio.run(main())
+    async with Driver(cloud.target, tmp_path) as driver:
+        assert await run(await driver.provisioned(), "echo once") == "once\n"
     assert len(cloud.vms) == 1

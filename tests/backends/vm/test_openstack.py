@@ -1,5 +1,3 @@
-import asyncio
-
 import pytest
 
 from outhaul.backends.base import NoCapacity
@@ -20,16 +18,13 @@ pytestmark = pytest.mark.slow
         ({"cloud": "absent"}, "target.cloud"),
     ],
 )
-def test_survey_names_the_setting_that_is_wrong(openstack, tmp_path, settings, message):
-    async def main():
+async def test_survey_names_the_setting_that_is_wrong(openstack, tmp_path, settings, message):
+    with pytest.raises(BadInput, match=message):
         async with Driver(openstack.target, tmp_path, **settings) as driver:
             await driver.offers()
 
-    with pytest.raises(BadInput, match=message):
-        asyncio.run(main())
 
-
-def test_users_own_credential_subnet_and_group_are_used_and_left_alone(openstack, tmp_path):
+async def test_users_own_credential_subnet_and_group_are_used_and_left_alone(openstack, tmp_path):
     client, port = openstack.client, openstack.ssh_port
     group = client.network.create_security_group(name="mine")
     client.network.create_security_group_rule(
@@ -52,19 +47,15 @@ def test_users_own_credential_subnet_and_group_are_used_and_left_alone(openstack
         "availability_zone": "nova",
         "config_drive": True,
     }
-
-    async def main():
-        async with Driver(openstack.target, tmp_path, **settings) as driver:
-            site = await driver.provisioned()
-            assert await run(site, "echo up") == "up\n"
-            await site.destroy()
-            await driver.backend.release()
-        wrong = settings | {"application_credential_secret": "wrong"}
-        async with Driver(openstack.target, tmp_path, **wrong) as driver:
-            with pytest.raises(BadInput, match="HTTP 401"):
-                await driver.offers()
-
-    asyncio.run(main())
+    async with Driver(openstack.target, tmp_path, **settings) as driver:
+        site = await driver.provisioned()
+        assert await run(site, "echo up") == "up\n"
+        await site.destroy()
+        await driver.backend.release()
+    wrong = settings | {"application_credential_secret": "wrong"}
+    async with Driver(openstack.target, tmp_path, **wrong) as driver:
+        with pytest.raises(BadInput, match="HTTP 401"):
+            await driver.offers()
     [launch] = openstack.launches
     [volume] = launch["block_device_mapping_v2"]
     assert (volume["volume_size"], volume["delete_on_termination"]) == (200, True)
@@ -74,34 +65,28 @@ def test_users_own_credential_subnet_and_group_are_used_and_left_alone(openstack
     assert openstack.leftovers() == [f"security-groups {group.id}"]
 
 
-def test_quota_of_floating_ips_is_a_lack_of_capacity(openstack, tmp_path):
-    async def main():
+async def test_quota_of_floating_ips_is_a_lack_of_capacity(openstack, tmp_path):
+    project = openstack.client.current_project_id
+    openstack.admin.network.update_quota(project, floating_ips=0)
+    try:
         async with Driver(openstack.target, tmp_path) as driver:
             site = driver.site()
             with pytest.raises(NoCapacity, match="floatingip"):
                 await site.provision([])
             await site.destroy()
             await driver.backend.release()
-
-    project = openstack.client.current_project_id
-    openstack.admin.network.update_quota(project, floating_ips=0)
-    try:
-        asyncio.run(main())
     finally:
         openstack.admin.network.delete_quota(project)
     assert openstack.leftovers() == []
 
 
-def test_server_that_an_operator_paused_is_woken(openstack, tmp_path):
-    async def main():
-        async with Driver(openstack.target, tmp_path) as driver:
-            site = await driver.provisioned()
-            await site.close()
-            openstack.vms[0].stop()
-            compute = openstack.admin.compute
-            compute.pause_server(site.address)
-            compute.wait_for_server(compute.get_server(site.address), "PAUSED", interval=0.2)
-            assert await run(await driver.provisioned(), "echo awake") == "awake\n"
-
-    asyncio.run(main())
+async def test_server_that_an_operator_paused_is_woken(openstack, tmp_path):
+    async with Driver(openstack.target, tmp_path) as driver:
+        site = await driver.provisioned()
+        await site.close()
+        openstack.vms[0].stop()
+        compute = openstack.admin.compute
+        compute.pause_server(site.address)
+        compute.wait_for_server(compute.get_server(site.address), "PAUSED", interval=0.2)
+        assert await run(await driver.provisioned(), "echo awake") == "awake\n"
     assert "unpause" in openstack.calls
