@@ -53,3 +53,8 @@ def write_private(path: Path, text: str, *, replace: bool = True) -> None:
         pass
     finally:
         draft.unlink(missing_ok=True)
+    folder = os.open(path.parent, os.O_RDONLY)
+    try:
+        os.fsync(folder)
+    finally:
+        os.close(folder)
