@@ -7,10 +7,12 @@ waits for it.
 import asyncio
 from collections.abc import Coroutine
 from contextlib import suppress
+from numbers import Real
 from typing import Any, Unpack
 
 from outhaul import driving
 from outhaul.engine.detaching import detach
+from outhaul.errors import BadInput
 from outhaul.home import Home
 from outhaul.ledger.database import Ledger
 from outhaul.ledger.entry import ENDED, Entry
@@ -60,7 +62,9 @@ def _starting(source: Source, options: Options) -> tuple[Work, list[str]]:
 
 
 def _resuming(run: str, budget: float | None) -> tuple[Work, list[str]]:
-    run = driving.ask(Home(), run, "resume", budget=budget)
+    if budget is not None and not (isinstance(budget, Real) and float(budget) > 0):
+        raise BadInput(f"{budget!r} is not a budget", place="budget", remedy="Give a number above 0.")
+    run = driving.ask(Home(), run, "resume", budget=budget and float(budget))
     return driving.carry_on(Home(), run), [run]
 
 

@@ -34,7 +34,22 @@ def test_bad_arguments_raise_before_anything_starts(project, in_process):
         asyncio.run(outhaul.arun({"command": "true", "inputs": ["missing"]}))
     with pytest.raises(TypeError, match="slot"):
         outhaul.run(ECHO, slot=1)
+    for budget in (0, "50", float("nan")):
+        with pytest.raises(outhaul.BadInput, match="not a budget"):
+            outhaul.resume(budget=budget)
     assert project.status() is None
+
+
+def test_a_missing_secret_is_refused_and_a_saved_one_is_found(project, in_process):
+    from prefect.blocks.system import Secret
+
+    project.write({"name": "job", "secrets": ["SAVED_KEY"], "command": 'test "$SAVED_KEY" = opened'})
+    with pytest.raises(outhaul.BadInput, match="saved-key"):
+        outhaul.run("jobs.yaml")
+
+    Secret(value="opened").save("saved-key")
+
+    assert outhaul.run("jobs.yaml").ok
 
 
 def test_a_notebooks_running_loop_may_call_run_and_await_several_at_once(project, in_process):

@@ -1,6 +1,7 @@
 """What the page shows, read from the ledger. Jobs and attempts go by column, which keeps them small."""
 
 import json
+import math
 import time
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
@@ -34,6 +35,7 @@ def gather(entry: Entry) -> dict[str, Any]:
 def _gather(entry: Entry, now: float) -> dict[str, Any]:
     created, ended = entry.times()
     record = entry.record()
+    budget = record.get("budget")
     return {
         "version": __version__,
         "run": entry.id,
@@ -44,7 +46,8 @@ def _gather(entry: Entry, now: float) -> dict[str, Any]:
         "created": created,
         "seconds": (ended or now) - created,
         "cost": total_cost(read_machines(entry.ledger, entry)),
-        "budget": record.get("budget"),
+        # `resume --budget inf` lifts a budget, and a browser's JSON has no infinity.
+        "budget": budget if budget and math.isfinite(budget) else None,
         "steps": [{"name": name, "parameters": names} for name, names, *_ in entry.frozen["steps"]],
         "failures": [failure._asdict() for failure in read_failures(entry, FAILURE_GROUPS)],
         "machines": _machines(entry, created, now),

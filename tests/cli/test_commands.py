@@ -115,6 +115,8 @@ def test_a_run_ends_with_its_failures_by_reason_and_can_be_looked_into(project):
     assert expected.items() <= status["jobs"][0].items()
     assert (status["state"], status["machines"][0]["state"]) == ("failed", "terminated")
     assert [run["run"] for run in json.loads(project.cli("runs", "--json"))] == [status["run"]]
+    assert "1 succeeded, 3 failed" in project.cli("runs")
+    assert project.cli("status", "--jobs").splitlines()[1].split()[:3] == ["job/n=1", "succeeded", "1"]
     assert project.cli("logs", status["run"], "job/n=4").startswith("out4\nbad")
     assert "Did you mean job/n=" in project.cli("logs", "last", "job/n=9", expect=2)
     assert f"Did you mean {status['run']}" in project.cli("status", status["run"][:-1], expect=2)
@@ -140,19 +142,6 @@ def test_a_detached_run_goes_on_alone_and_its_logs_can_be_followed(project, monk
     project.write("", "go")
     assert follower.stdout.read() == "last\n"
     eventually(lambda: project.status().ok)
-
-
-@pytest.mark.slow
-def test_a_missing_secret_is_refused_and_a_saved_one_is_found(project, in_process):
-    from prefect.blocks.system import Secret
-
-    project.write({"name": "job", "secrets": ["SAVED_KEY"], "command": 'test "$SAVED_KEY" = opened'})
-    with pytest.raises(outhaul.BadInput, match="saved-key"):
-        outhaul.run("jobs.yaml")
-
-    Secret(value="opened").save("saved-key")
-
-    assert outhaul.run("jobs.yaml").ok
 
 
 @pytest.mark.slow

@@ -8,7 +8,7 @@ from playwright.sync_api import expect
 
 import outhaul
 from outhaul.home import Home
-from outhaul.ledger.database import Ledger
+from outhaul.ledger.database import Ledger, encode
 from outhaul.report import render
 from tests.report.history import large_run
 from tests.testbed.browser import open_page
@@ -56,6 +56,18 @@ def test_a_report_shows_attempts_limits_and_failures_and_users_text_stays_text(p
         page.locator("#rows .row").click()
         expect(page.get_by_role("dialog")).to_contain_text(f"text={MARKUP}")
         assert page.locator("img").count() == 0
+
+
+def test_a_report_opens_after_its_runs_budget_was_lifted(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    path = tmp_path / "lifted.html"
+    with Ledger(Home(tmp_path / "home")) as ledger:
+        entry = large_run(ledger, 10)
+        ledger.write("UPDATE runs SET record = ?", encode({**entry.record(), "budget": float("inf")}))
+        path.write_text(render(entry))
+
+    with opened(path) as page:
+        expect(page.locator(".tile").last).to_contain_text("estimated")
 
 
 def test_a_report_of_a_hundred_thousand_jobs_filters_sorts_scrolls_and_zooms(tmp_path, monkeypatch):
