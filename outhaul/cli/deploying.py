@@ -2,6 +2,9 @@
 
 import os
 import shlex
+import threading
+import time
+from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -51,7 +54,6 @@ def deploy(
       outhaul deploy nightly.yaml --cron "0 2 * * *" --pool lab --results s3://bucket/nightly
     """
     import asyncio
-    from contextlib import suppress
 
     from outhaul import driving, server
     from outhaul.engine.dry_run import forecast
@@ -72,9 +74,11 @@ def deploy(
     deploying.check_name(name, "--name")
     if pool is not None:
         deploying.check_name(pool, "--pool")
-    given = {"file": file, "target": target, "results": results, "params": dict(params)}
-    chosen = {**given, "slots": slots, "max_machines": max_machines}
-    parameters = {key: value for key, value in chosen.items() if value}
+    given = {
+        "file": file, "target": target, "results": results, "params": dict(params),
+        "slots": slots, "max_machines": max_machines,
+    }  # fmt: skip
+    parameters = {key: value for key, value in given.items() if value}
     deployment = deploying.describe_deployment(home, name, parameters, cron, timezone, pool)
 
     connection = server.connect(home)
@@ -143,10 +147,6 @@ def _explain_pool(home: "Home", name: str, pool: "Pool", builtin: bool) -> None:
 
 def _keep_server_up(home: "Home") -> None:
     """Only a running server fires a schedule."""
-    import threading
-    import time
-    from contextlib import suppress
-
     from outhaul import server
 
     def keep() -> None:

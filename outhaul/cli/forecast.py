@@ -27,14 +27,14 @@ def show_forecast(forecast: Forecast) -> None:
         rows.append((step, f"{runs:,}", f"{reasons[REUSED]:,}", "; ".join(why[:SHOWN_REASONS])))
     say("\n" * bool(forecast.shown) + table(("STEP", "RUN", "REUSE", "WHY"), rows) + "\n")
     say(f"{total - reused:,} of {count(total, 'job')} would run, and {reused:,} would be reused.")
-    machines = [offer for offer in survey.offers if not offer.fallback]
-    most = sum(offer.nodes or offer.most for offer in machines)
-    cores = sum(offer.shape.cores * (offer.nodes or offer.most) for offer in machines)
+    offers = [offer for offer in survey.offers if not offer.fallback]
+    most = sum(offer.nodes or offer.most for offer in offers)
+    cores = sum(offer.shape.cores * (offer.nodes or offer.most) for offer in offers)
     say(f"Target:   {survey.target.kind}, up to {count(most, 'machine')} with {count(cores, 'core')} in all")
-    if price := machines[0].price:
+    if price := offers[0].price:
         cost = f"{money(price)} an hour for each machine, so at most {money(price * most)} an hour"
         if forecast.core_hours:
-            limit = forecast.core_hours / machines[0].shape.cores * price
+            limit = forecast.core_hours / offers[0].shape.cores * price
             cost += f"; about {money(limit)} on full machines if every job takes its time limit"
         budget = getattr(survey.target, "budget", None)
         say(f"Cost:     {cost}" + (f"; the budget is {money(budget)}" if budget else ""))

@@ -54,7 +54,7 @@ def down(machine: str, discard: bool) -> None:
     from outhaul.ledger.database import Ledger
     from outhaul.ledger.entry import Entry
     from outhaul.ledger.locks import ControllerLock
-    from outhaul.ledger.views import MachineStatus, read_machines
+    from outhaul.ledger.views import UNFINISHED, MachineStatus, read_machines
 
     home = Home()
     with Ledger(home) as ledger:
@@ -75,7 +75,7 @@ def down(machine: str, discard: bool) -> None:
         if (found := look()).exists:
             complain(f"{machine} is kept: {found.note or found.state}")
             complain(f"Mend that and try again. To give up what it holds: outhaul down {machine} --discard")
-            sys.exit(3)
+            sys.exit(UNFINISHED)
     say(f"{machine} is down.")
 
 
@@ -102,14 +102,13 @@ def gc(target: str | None, owner: str | None, yes: bool, discard: bool) -> None:
     from outhaul.home import Home
     from outhaul.ledger.database import Ledger
     from outhaul.ledger.entry import Entry
-    from outhaul.spec.load import load_target
+    from outhaul.spec.target import load_target
 
     async def look(ledger: Ledger) -> list[Finding]:
         vault = LazyVault(ledger.home)
         chosen = await choose_target(load_target(target), vault) if target else None
-        return [
-            f async for f in collect_garbage(ledger, vault, chosen, owner=owner, remove=yes, discard=discard)
-        ]
+        findings = collect_garbage(ledger, vault, chosen, owner=owner, remove=yes, discard=discard)
+        return [finding async for finding in findings]
 
     with Ledger(Home()) as ledger:
         if target is None and not Entry.all(ledger, 1):
@@ -117,7 +116,9 @@ def gc(target: str | None, owner: str | None, yes: bool, discard: bool) -> None:
             return
         findings = asyncio.run(look(ledger))
         rows = [
-            (r.kind, r.id, r.machine or r.run, r.state, verdict, why) for r, verdict, why in findings if r
+            (resource.kind, resource.id, resource.machine or resource.run, resource.state, verdict, why)
+            for resource, verdict, why in findings
+            if resource
         ]
         header = ("KIND", "ID", "OF", "STATE", "VERDICT", "")
         say(table(header, rows) if rows else f"Nothing of home {owner or ledger.home.id} was found.")

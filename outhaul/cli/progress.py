@@ -63,7 +63,8 @@ class Progress:
         left = self._estimate.left(now, done - self._reused, total - done) if self._working else None
         words = counts_line(counts)
         if counts.keys() == {"waiting"}:
-            starting = sum(m.state == "starting" for m in read_machines(self._entry.ledger, self._entry))
+            machines = read_machines(self._entry.ledger, self._entry)
+            starting = sum(machine.state == "starting" for machine in machines)
             words += f"; starting {count(starting, 'machine')}" if starting else ""
         self._screen.show(done, total, words, now - self._start, left)
 

@@ -13,6 +13,7 @@ from outhaul.errors import BadInput
 
 if TYPE_CHECKING:
     from outhaul.ledger.entry import Entry
+    from outhaul.ledger.views import JobStatus
 
 
 def _facts(entry: "Entry") -> dict[str, Any]:
@@ -29,6 +30,17 @@ def _facts(entry: "Entry") -> dict[str, Any]:
         "counts": entry.counts(),
         "flow_run_ids": [flow_run for flow_run, _ in entry.flow_runs()],
     }
+
+
+def _run_row(facts: dict[str, Any]) -> tuple[str, ...]:
+    started = time.strftime("%Y-%m-%d %H:%M", time.localtime(facts["created"]))
+    took = duration(facts["ended"] - facts["created"]) if facts["ended"] else ""
+    return facts["run"], facts["state"], started, took, facts["target"], counts_line(facts["counts"])
+
+
+def _job_row(job: "JobStatus") -> tuple[str, ...]:
+    took = "" if job.seconds is None else duration(job.seconds)
+    return job.id, "reused" if job.reused else job.state, str(job.attempts), took, job.reason or ""
 
 
 @click.command(short_help="Show how a run stands.")
@@ -51,18 +63,12 @@ def status(run: str, list_jobs: bool, as_json: bool) -> None:
         if as_json:
             facts, machines = _facts(entry), read_machines(entry.ledger, entry)
             facts["jobs"] = [job._asdict() for job in read_jobs(entry)]
-            say(
-                json.dumps(
-                    facts | {"machines": [m._asdict() for m in machines], "cost": total_cost(machines)}
-                )
-            )
+            facts["machines"] = [machine._asdict() for machine in machines]
+            facts["cost"] = total_cost(machines)
+            say(json.dumps(facts))
         else:
             if list_jobs:
-                rows = [
-                    (j.id, "reused" if j.reused else j.state, str(j.attempts),
-                     "" if j.seconds is None else duration(j.seconds), j.reason or "")
-                    for j in read_jobs(entry)
-                ]  # fmt: skip
+                rows = list(map(_job_row, read_jobs(entry)))
                 say(table(("JOB", "STATE", "ATTEMPTS", "TIME", "REASON"), rows) + "\n")
             show_summary(entry, all_machines=True)
         close_dead_flow_runs([entry])
@@ -86,17 +92,12 @@ def runs(limit: int, as_json: bool) -> None:
     with Ledger(Home()) as ledger:
         entries = Entry.all(ledger, limit)
         facts = [_facts(entry) for entry in entries]
-        rows = [
-            (f["run"], f["state"], time.strftime("%Y-%m-%d %H:%M", time.localtime(f["created"])),
-             duration(f["ended"] - f["created"]) if f["ended"] else "", f["target"], counts_line(f["counts"]))
-            for f in facts
-        ]  # fmt: skip
         if as_json:
             say(json.dumps(facts))
+        elif facts:
+            say(table(("RUN", "STATE", "STARTED", "TOOK", "TARGET", "JOBS"), list(map(_run_row, facts))))
         else:
-            say(
-                table(("RUN", "STATE", "STARTED", "TOOK", "TARGET", "JOBS"), rows) if rows else "No runs yet."
-            )
+            say("No runs yet.")
         close_dead_flow_runs(entries)
 
 

@@ -29,8 +29,7 @@ def cancel(run: str, jobs: tuple[str, ...]) -> None:
       outhaul cancel kepler-3f9a fit/seed=3 fit/seed=4
     """
     with arguments.opened(run) as entry:
-        state = _steer(entry, "cancel", jobs)
-    sys.exit(3 if state in ("held", "interrupted") and not jobs else 0)
+        sys.exit(_steer(entry, "cancel", jobs))
 
 
 @click.command(short_help="Pause a run, or some of its jobs.")
@@ -49,7 +48,7 @@ def pause(run: str, jobs: tuple[str, ...]) -> None:
     from outhaul.ledger.views import count_frozen, read_machines
 
     with arguments.opened(run) as entry:
-        state = _steer(entry, "pause", jobs)
+        code = _steer(entry, "pause", jobs)
         frozen = count_frozen(entry)
         for machine in read_machines(entry.ledger, entry):
             if number := frozen.get(machine.id):
@@ -59,24 +58,26 @@ def pause(run: str, jobs: tuple[str, ...]) -> None:
                     f"Frozen in place, for want of `checkpoint`: {count(number, 'job')} on {machine.id}. "
                     f"It keeps their slots and memory{bills}. A reboot would lose their progress."
                 )
-    sys.exit(3 if state in ("held", "interrupted") and not jobs else 0)
+    sys.exit(code)
 
 
-def _steer(entry: "Entry", action: str, names: Sequence[str]) -> str:
-    """Ask, wait until it is done, and return the run's state."""
+def _steer(entry: "Entry", action: str, names: Sequence[str]) -> int:
+    """Ask, wait until it is done, and return the exit code."""
     from outhaul import driving
     from outhaul.cli.attending import attend
     from outhaul.ledger.entry import ENDED
+    from outhaul.ledger.views import UNFINISHED
 
     jobs = entry.job_indexes(names) if names else None
     if (state := entry.state()) in ENDED:
         say(f"Run {entry.id} has already ended: {state}.")
-        return state
+        return 0
     entry.request(action, jobs=jobs)
     if jobs is None:
-        return attend(driving.carry_on(entry.ledger.home, entry.id), [entry.id], cancels=False)
+        state = attend(driving.carry_on(entry.ledger.home, entry.id), [entry.id], cancels=False)
+        return UNFINISHED if state in ("held", "interrupted") else 0
     _wait_for_jobs(entry, jobs, {"paused"} if action == "pause" else set())
-    return entry.state()
+    return 0
 
 
 def _wait_for_jobs(entry: "Entry", jobs: list[int], goal: set[str]) -> None:
@@ -97,7 +98,8 @@ def _wait_for_jobs(entry: "Entry", jobs: list[int], goal: set[str]) -> None:
                 lock.release()
                 if entry.requests() or entry.state() == "interrupted":
                     raise OuthaulError(
-                        f"The run's controller stopped; see {home.path}/runs/{entry.id}/controller.log"
+                        f"The run's controller stopped; see {home.path}/runs/{entry.id}/controller.log\n"
+                        f"To go on: outhaul resume {entry.id}"
                     )
                 counts = count_states(entry, jobs)
                 break

@@ -19,26 +19,27 @@ TAIL_LINES = 8
 SHOWN_MACHINES = 20
 
 
-def machines_table(machines: Sequence[MachineStatus], indent: str = "") -> str:
+def machines_table(machines: Sequence[MachineStatus]) -> str:
     rows = [
         (
-            m.id,
-            m.kind,
-            m.state,
-            m.address,
-            duration(m.age),
-            money(m.cost),
-            "yes" if m.billing else "no",
-            m.note or "",
+            machine.id,
+            machine.kind,
+            machine.state,
+            machine.address,
+            duration(machine.age),
+            money(machine.cost),
+            "yes" if machine.billing else "no",
+            machine.note or "",
         )
-        for m in machines
+        for machine in machines
     ]
-    return table(("MACHINE", "KIND", "STATE", "ADDRESS", "AGE", "COST", "BILLS", "NOTE"), rows, indent)
+    return table(("MACHINE", "KIND", "STATE", "ADDRESS", "AGE", "COST", "BILLS", "NOTE"), rows)
 
 
 def show_summary(entry: Entry, *, all_machines: bool = False) -> str:
     """Print it, and return the run's state."""
-    state, counts = entry.state(), entry.counts()
+    state, counts, record = entry.state(), entry.counts(), entry.record()
+    note, budget = record.get("note") or "", record.get("budget")
     created, ended = entry.times()
     for failure in read_failures(entry):
         _show_failure(entry, failure)
@@ -50,32 +51,31 @@ def show_summary(entry: Entry, *, all_machines: bool = False) -> str:
     )
     say(f"Run {entry.id} {'' if state in ENDED else 'is '}{coloured(state)}{took}.")
     say(f"Jobs:     {counts_line(counts)}" + (f" ({reused:,} reused)" if reused else ""))
-    if state not in ENDED and (note := entry.record().get("note")):
+    if state not in ENDED and note:
         say(f"Why:      {plain(note)}")
     machines = read_machines(entry.ledger, entry)
     if (cost := total_cost(machines)) is not None:
-        budget = entry.record().get("budget")
         say(f"Cost:     {money(cost)}" + (f" of a budget of {money(budget)}" if budget else ""))
     say(f"Results:  {plain(entry.frozen['results'])}")
     for _, url in entry.flow_runs()[-1:]:
         if url:
             say(f"Flow run: {url}")
-    _show_machines(machines, all_machines)
+    _show_machines(machines, all_machines, static=entry.frozen["offers"][0]["static"])
     if state in ("paused", "held", "interrupted"):
-        over_budget = "budget" in (entry.record().get("note") or "")
-        say(f"\nTo go on: outhaul resume {entry.id}" + (" --budget AMOUNT" if over_budget else ""))
+        say(f"\nTo go on: outhaul resume {entry.id}" + (" --budget AMOUNT" if "budget" in note else ""))
     return state
 
 
-def _show_machines(machines: Sequence[MachineStatus], everything: bool) -> None:
+def _show_machines(machines: Sequence[MachineStatus], everything: bool, *, static: bool) -> None:
     kept = [machine for machine in machines if machine.exists]
     gone = [machine for machine in machines if not machine.exists and everything]
     shown = kept + (gone[-SHOWN_MACHINES:] if len(kept) < SHOWN_MACHINES else [])
     if shown:
         say(f"\n{machines_table(shown)}")
-    if billing := [machine.id for machine in kept if machine.billing and machine.state == "held"]:
+    held = [machine for machine in kept if machine.state == "held"]
+    if billing := [machine.id for machine in held if machine.billing]:
         say(f"\nStill billing: {', '.join(billing)}")
-    if any(m.state == "held" and not m.billing and m.kind not in ("local", "ssh") for m in kept):
+    if not static and len(held) > len(billing):
         say("\nA held machine that is stopped bills only for its storage and addresses.")
 
 

@@ -11,14 +11,13 @@ import click
 _ESCAPES = re.compile(r"\x1b\[[0-9;?]*[A-Za-z]")
 _CONTROLS = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
 
-COLOURS = {
+_COLOURS = {
     "succeeded": "green",
     "failed": "red",
     "cancelled": "yellow",
     "held": "yellow",
     "paused": "yellow",
     "interrupted": "yellow",
-    "lost": "red",
 }
 _ORDER = (
     "succeeded", "failed", "cancelled", "skipped", "held", "paused",
@@ -43,7 +42,7 @@ def complain(text: str) -> None:
 
 
 def coloured(state: str) -> str:
-    return click.style(state, fg=COLOURS.get(state), bold=True)
+    return click.style(state, fg=_COLOURS.get(state), bold=True)
 
 
 def count(number: int, noun: str) -> str:
@@ -72,8 +71,7 @@ def money(amount: float | None) -> str:
     return f"{amount:,.2f}" if amount >= 0.1 or not amount else f"{amount:.4f}"
 
 
-def table(header: Sequence[str], rows: Sequence[Sequence[str]], indent: str = "") -> str:
+def table(header: Sequence[str], rows: Sequence[Sequence[str]]) -> str:
     cells = [[plain(cell).partition("\n")[0] for cell in row] for row in (header, *rows)]
     widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
-    lines = (indent + "  ".join(map(str.ljust, row, widths)).rstrip() for row in cells)
-    return "\n".join(lines)
+    return "\n".join("  ".join(map(str.ljust, row, widths)).rstrip() for row in cells)

@@ -23,7 +23,7 @@ from outhaul.spec.target import load_target, parse_target, resolve_target
 from outhaul.spec.template import Row
 from outhaul.spec.tree import Place
 
-__all__ = ["load_plan", "load_target", "parse_target"]
+__all__ = ["load_plan", "parse_target"]
 
 Source = str | os.PathLike[str] | Mapping[str, Any] | model.JobFile
 
