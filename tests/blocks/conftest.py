@@ -4,6 +4,9 @@ from outhaul import server
 
 
 @pytest.fixture
-def talking_to_server(prefect_server):
+def blocks(prefect_server):
+    """`outhaul.blocks`, pointed at the test's server."""
     with server.use(prefect_server):
-        yield prefect_server
+        from outhaul import blocks
+
+        yield blocks

@@ -18,13 +18,6 @@ SETTINGS = {
 }
 
 
-@pytest.fixture
-def blocks(talking_to_server):
-    from outhaul import blocks
-
-    return blocks
-
-
 @pytest.mark.parametrize("kind", KINDS)
 def test_saved_block_gives_the_same_target_as_a_job_file(blocks, kind):
     blocks.targets.BLOCKS[f"outhaul-{kind}"](**SETTINGS[kind]).save(f"saved-{kind}")

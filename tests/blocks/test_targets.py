@@ -8,20 +8,13 @@ from outhaul.spec.targets import KINDS
 pytestmark = pytest.mark.slow
 
 
-@pytest.fixture
-def blocks(talking_to_server):
-    from outhaul.blocks.targets import BLOCKS
-
-    return BLOCKS
-
-
 def test_prefect_finds_the_blocks_through_the_entry_point():
     assert entry_points(group="prefect.collections")["outhaul"].value == "outhaul.blocks"
 
 
 @pytest.mark.parametrize("kind", KINDS)
 def test_form_has_help_for_every_setting_and_hides_the_secret_ones(blocks, kind):
-    schema, fields = blocks[f"outhaul-{kind}"].model_json_schema(), KINDS[kind].model_fields
+    schema, fields = blocks.targets.BLOCKS[f"outhaul-{kind}"].model_json_schema(), KINDS[kind].model_fields
     explained = {name for name, field in schema["properties"].items() if field["description"]}
     assert explained == fields.keys() - {"kind"}
     secret = {name for name, field in fields.items() if field.annotation in (SecretStr, SecretStr | None)}
@@ -34,8 +27,8 @@ def test_form_has_help_for_every_setting_and_hides_the_secret_ones(blocks, kind)
 
 def test_misspelt_setting_is_refused(blocks):
     with pytest.raises(ValidationError, match="no setting 'slot'"):
-        blocks["outhaul-local"](slot=2)
+        blocks.LocalBlock(slot=2)
 
 
 def test_emptied_field_takes_its_default(blocks):
-    assert blocks["outhaul-local"](slots="", max_losses=None).target() == KINDS["local"]()
+    assert blocks.LocalBlock(slots="", max_losses=None).target() == KINDS["local"]()

@@ -4,14 +4,15 @@ import csv
 import json
 import os
 import subprocess
-from pathlib import Path
 
 import pytest
 import yaml
 
+from tests.project import EXAMPLES
+
 pytestmark = pytest.mark.slow
 
-EXAMPLE = Path(__file__).parents[2] / "examples/kepler"
+EXAMPLE = EXAMPLES / "kepler"
 KEPLER = EXAMPLE / "evaluator/bin/kepler"
 PLANETS = EXAMPLE / "planets.csv"
 

@@ -58,15 +58,8 @@ def test_typed_objects_take_python_values(write, tmp_path):
     plan = load_plan(model.JobFile(steps={"best": best, "fit": fit}), folder=tmp_path / "here")
     recipe = first(plan)
     assert ids(plan) == ["fit/fast=true,seed=0", "fit/fast=true,seed=1", "best"]
-    assert (
-        load_plan(
-            model.JobFile(steps={"fit": fit}).model_dump(mode="json", warnings="error"),
-            folder=tmp_path / "here",
-        )
-        .jobs[0]
-        .values
-        == plan.jobs[0].values
-    )
+    dumped = model.JobFile(steps={"fit": fit}).model_dump(mode="json", warnings="error")
+    assert load_plan(dumped, folder=tmp_path / "here").jobs[0].values == plan.jobs[0].values
     assert recipe.command == ("fit", "0", "0.5")
     assert recipe.inputs[0][:2] == ("data/a.csv", "table.csv")
     assert recipe.resources == Resources(2, (2**30,), 0, (60,))

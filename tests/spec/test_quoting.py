@@ -88,46 +88,10 @@ def test_any_text_survives_every_way_of_quoting(value, shell):
 
 
 FRAGMENTS = [
-    *["{{v}}"] * 6,
-    *(
-        "'",
-        '"',
-        "\\",
-        "`",
-        "$",
-        "#",
-        "(",
-        ")",
-        "{",
-        "}",
-        "[",
-        "]",
-        " ",
-        " ",
-        "\n",
-        ";",
-        "|",
-        "\\\n",
-        "a",
-        "=",
-    ),
-    *(
-        "$(echo ",
-        '"$(echo ',
-        ')"',
-        "${e:-",
-        "$((",
-        "))",
-        "$e",
-        "$'",
-        "echo ",
-        "; echo ",
-        "[[ ",
-        " ]]",
-        " -eq ",
-    ),
-    *("case a in a) echo ", ";; esac", "; cat <<E\n", "; cat <<'E'\n", "\nE\n", "a[", "]=", "a=(", "<(echo "),
-]
+    *["{{v}}"] * 6, *"'\"\\`$#(){}[]  \n;|", "\\\n", "a", "=",
+    "$(echo ", '"$(echo ', ')"', "${e:-", "$((", "))", "$e", "$'", "echo ", "; echo ", "[[ ", " ]]", " -eq ",
+    "case a in a) echo ", ";; esac", "; cat <<E\n", "; cat <<'E'\n", "\nE\n", "a[", "]=", "a=(", "<(echo ",
+]  # fmt: skip
 
 
 @pytest.mark.slow

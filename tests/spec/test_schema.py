@@ -15,14 +15,9 @@ SCHEMA = json_schema()
 accepts = Draft202012Validator(SCHEMA).is_valid
 
 
-def job_file_part(schema):
-    parts = {name: part for name, part in schema["$defs"].items() if name in model.__all__}
-    return {**schema, "$defs": parts}
-
-
 def test_the_published_schema_is_current():
     published = json.loads((ROOT / PUBLISHED).read_text())
-    assert job_file_part(published) == job_file_part(SCHEMA), "run: python -m outhaul.spec.schema"
+    assert published == SCHEMA, "run: python -m outhaul.spec.schema"
 
 
 @pytest.mark.parametrize(

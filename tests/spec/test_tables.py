@@ -40,7 +40,6 @@ def save(*rows, change=lambda sheet: None):
 
 @pytest.mark.parametrize("form", SAVED)
 def test_a_table_as_spreadsheets_save_it_gives_the_same_jobs(load, write, form):
-    """A byte-order mark once became part of the first column's name, so that the column seemed missing."""
     write("rows.csv", SAVED[form])
     plan = load(JOBS % "rows.csv")
     assert [job.params for job in plan.jobs] == ROWS
