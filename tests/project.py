@@ -1,19 +1,18 @@
 """The `project` fixture: a user's folder and home, with the `outhaul` command and a real Prefect server."""
 
-import base64
 import json
 import os
 import subprocess
 import sys
 import time
-import urllib.error
-import urllib.request
 from contextlib import suppress
 from pathlib import Path
 
 import psutil
 import pytest
 import yaml
+
+from tests.server.support import api
 
 EXAMPLES = Path(__file__).parent.parent / "examples"
 
@@ -43,19 +42,17 @@ class Project:
         path.write_text(spec if isinstance(spec, str) else yaml.safe_dump(spec, sort_keys=False))
         return path
 
-    def start(self, *arguments, **options):
-        """Start a command. Pass it to `finish`, or kill it."""
-        command = subprocess.Popen(
-            [sys.executable, "-m", "outhaul", *map(str, arguments)],
-            cwd=self.folder,
-            stdin=subprocess.DEVNULL,
-            stdout=subprocess.PIPE,
-            stderr=subprocess.STDOUT,
-            text=True,
-            **options,
-        )
+    def python(self, *arguments, **options):
+        """Start Python in the project's folder. Pass it to `finish`, or kill it."""
+        streams = {"stdin": subprocess.DEVNULL, "stdout": subprocess.PIPE, "stderr": subprocess.STDOUT}
+        options = {"cwd": self.folder, "text": True, **streams, **options}
+        command = subprocess.Popen([sys.executable, *map(str, arguments)], **options)
         self._commands.append(command)
         return command
+
+    def start(self, *arguments, **options):
+        """Start an `outhaul` command."""
+        return self.python("-m", "outhaul", *arguments, **options)
 
     def finish(self, command, expect=0):
         """What the command printed."""
@@ -89,20 +86,7 @@ class Project:
 
     def api(self, path, body=None):
         """Call the Prefect server: a POST if there is a body."""
-        password = base64.b64encode(self.server.password.encode()).decode()
-        headers = {"Authorization": f"Basic {password}", "Content-Type": "application/json"}
-        data = None if body is None else json.dumps(body).encode()
-        request = urllib.request.Request(self.server.api_url + path, data, headers)
-
-        def answer():
-            try:
-                with urllib.request.urlopen(request, timeout=60) as response:
-                    return response.read() or "null"
-            except urllib.error.HTTPError as error:
-                if error.code != 503:  # SQLite was busy
-                    raise
-
-        return json.loads(eventually(answer))
+        return api(self.server, "GET" if body is None else "POST", path, **(body or {}))
 
     def task_runs(self, flow_run, until=("teardown", "hold")):
         """A flow run's task runs, once the server has recorded the end of them all and of one in `until`."""

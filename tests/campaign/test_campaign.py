@@ -23,7 +23,7 @@ def test_a_hundred_seeds_draw_every_fault_that_a_target_can_have():
 @pytest.mark.slow
 @pytest.mark.parametrize(("kind", "first", "runs"), [("local", "14", "1"), ("ssh", "6", "2")])
 def test_the_promises_hold_in_faulted_runs(kind, first, runs, tmp_path):
-    """The local seed kills the Prefect server, for which a finished run once waited minutes."""
+    """The local seed kills the Prefect server."""
     if problem := missing():
         pytest.skip(problem)
     done = subprocess.run(

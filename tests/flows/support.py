@@ -2,8 +2,6 @@
 
 import asyncio
 import os
-import subprocess
-import sys
 import uuid
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
@@ -88,12 +86,8 @@ def unique(stem):
 
 
 def spawn(project, *arguments, env=None, **options):
-    """Start Python as `project.start` starts a command."""
-    options = {"cwd": project.folder, "stdout": subprocess.PIPE, "stderr": subprocess.STDOUT, **options}
-    command = [sys.executable, *map(str, arguments)]
-    process = subprocess.Popen(command, env={**os.environ, **(env or {})}, text=True, **options)
-    project._commands.append(process)
-    return process
+    """Start Python, with `env` added to the environment."""
+    return project.python(*arguments, env=os.environ | (env or {}), **options)
 
 
 def serve(project, file, *arguments):

@@ -28,7 +28,7 @@ def test_with_the_server_down_for_thirty_seconds_nothing_is_lost_or_run_twice(pr
     assert server.stop(Home(tmp_path / "server"))
     back = time.monotonic() + OUTAGE
     project.write("", "go")
-    eventually(lambda: list(project.states().values()).count("succeeded") == 5)
+    project.wait_for("succeeded", 5)
     time.sleep(max(back - time.monotonic(), 0))
     server.start(Home(tmp_path / "server"))
     project.write("", "back")

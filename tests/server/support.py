@@ -1,9 +1,10 @@
 import os
 import subprocess
 import sys
-import time
 
 import httpx
+
+from tests.testbed.processes import until
 
 FLOW = """
 import os, sys
@@ -55,21 +56,14 @@ def output(process):
     return stdout.strip()
 
 
-def api(connection, method, path, **body):
-    login = tuple(connection.password.split(":"))
-    for _ in range(100):
-        response = httpx.request(
-            method, connection.api_url + path, json=body or None, auth=login, timeout=120, trust_env=False
-        )
-        if response.status_code != 503:  # SQLite was busy
-            break
-        time.sleep(0.2)
-    return response.raise_for_status().json() if response.content else None
+def api(connection, method, path, /, **body):
+    """Call a Prefect server, and again while it answers 503 because SQLite is busy."""
+    options = {"auth": tuple(connection.password.split(":")), "timeout": 120, "trust_env": False}
 
+    def answered():
+        url = connection.api_url + path
+        response = httpx.request(method, url, json=None if method == "GET" else body, **options)
+        return response.status_code != 503 and response
 
-def wait_until(condition):
-    deadline = time.monotonic() + 120
-    while not (found := condition()):
-        assert time.monotonic() < deadline
-        time.sleep(0.1)
-    return found
+    response = until(answered, f"an answer to {path}").raise_for_status()
+    return response.json() if response.content else None

@@ -15,7 +15,9 @@ from websockets.sync.client import connect
 from outhaul import server
 from outhaul.errors import BadInput, NewerFormat, OuthaulError
 from outhaul.home import Home
-from tests.server.support import FLOW, api, output, python, wait_until
+from outhaul.server import launcher
+from tests.project import eventually
+from tests.server.support import FLOW, api, output, python
 
 START = """
 from outhaul import server
@@ -54,7 +56,7 @@ def test_concurrent_starters_share_one_private_server_that_ends_with_its_home(ho
     assert (folder / "server.log").read_text() == ""
 
     (folder / "pid").rename(tmp_path / "pid")
-    wait_until(lambda: not answers(connection))
+    eventually(lambda: not answers(connection))
 
 
 def answers(connection):
@@ -70,14 +72,14 @@ def test_stopping_records_the_task_runs_that_still_wait(home, tmp_path):
     connection = server.running(home)
     assert not (tmp_path / ".prefect").exists()
     events = {"event": {"name": ["prefect.task-run.Completed"]}}
-    [sample] = wait_until(lambda: api(connection, "POST", "/events/filter", filter=events, limit=1)["events"])
+    [sample] = eventually(lambda: api(connection, "POST", "/events/filter", filter=events, limit=1)["events"])
 
     # While the database is locked, all that arrives must wait in memory.
     with closing(sqlite3.connect(home.path / "server/prefect.db", timeout=60)) as database:
         database.execute("BEGIN IMMEDIATE")
         send(connection, [copy_of(sample) for _ in range(900)])
         os.kill(pid(home), signal.SIGTERM)
-        wait_until(lambda: not answers(connection))
+        eventually(lambda: not answers(connection))
         time.sleep(1.5)
         database.rollback()
         server.stop(home)
@@ -110,7 +112,7 @@ def test_killed_server_comes_back_on_its_port_and_waits_for_a_running_flow_to_en
     assert flow.stdout.readline() == "waiting\n"
     before = server.running(home)
     os.kill(pid(home), signal.SIGKILL)
-    wait_until(lambda: not server.running(home))
+    eventually(lambda: not server.running(home))
 
     second = python(FLOW, 1, "wait", home=home, folder=tmp_path, OUTHAUL_SERVER_IDLE="4")
     assert second.stdout.readline() == "waiting\n"
@@ -122,7 +124,23 @@ def test_killed_server_comes_back_on_its_port_and_waits_for_a_running_flow_to_en
     # Its flow run stays Running for good, which must not keep the server up.
     second.kill()
     second.communicate()
-    wait_until(lambda: not server.running(home))
+    eventually(lambda: not server.running(home))
+
+
+@pytest.mark.slow
+def test_a_killed_server_is_started_again_and_a_stopped_one_is_not(home, monkeypatch):
+    monkeypatch.setattr(launcher, "_WATCH_SECONDS", 0.02)
+    monkeypatch.setattr(launcher, "_REVIVAL_GAP_SECONDS", 0)
+    written = (home.path / "server/pid").read_text
+    launcher.launch(home)
+    with server.kept_alive(home):
+        first = eventually(written)
+        os.kill(int(first), signal.SIGKILL)
+        eventually(lambda: written() not in ("", first))
+
+        assert server.stop(home)
+        with pytest.raises(AssertionError, match="never became true"):
+            eventually(lambda: server.running(home), seconds=0.5)
 
 
 @pytest.mark.slow

@@ -1,7 +1,8 @@
 import pytest
 
 from outhaul import server
-from tests.server.support import api, wait_until
+from tests.project import eventually
+from tests.server.support import api
 
 pytestmark = pytest.mark.slow
 
@@ -31,7 +32,7 @@ def test_schedules_and_automations_make_runs(prefect_server):
             emit_event("test.happened", {"prefect.resource.id": "test"})
         return runs_of(prefect_server, triggered)
 
-    wait_until(reacted)
-    wait_until(lambda: runs_of(prefect_server, scheduled))
+    eventually(reacted)
+    eventually(lambda: runs_of(prefect_server, scheduled))
     api(prefect_server, "DELETE", f"/automations/{automation['id']}")
     api(prefect_server, "DELETE", f"/deployments/{scheduled}")

@@ -13,6 +13,7 @@ from outhaul.errors import NewerFormat
 from outhaul.storage import locks
 from outhaul.storage.destinations.objects import ObjectStore
 from outhaul.storage.errors import DestinationError
+from tests.project import eventually
 from tests.storage.machine import LOGS, deliver, only_local, only_s3, without_s3
 
 LEASE = ".outhaul/locks/step-fit/1"
@@ -96,9 +97,7 @@ def test_a_lease_is_refreshed_in_the_background_and_removed_at_the_end(store, pl
     monkeypatch.setattr(locks, "REFRESH_SECONDS", 0.02)
     store.try_lock(["fit"])
     first = place.get(LEASE)
-    deadline = time.monotonic() + 60
-    while place.get(LEASE) == first:
-        assert time.monotonic() < deadline
+    eventually(lambda: place.get(LEASE) != first)
     store.close()
     assert place.names() == set()
 
