@@ -21,11 +21,13 @@ from outhaul.core.records import FINAL, Attempt, Job
 from outhaul.engine.controller import Controller
 from outhaul.errors import OuthaulError, describe
 from outhaul.flows.nodes import EXPECTED
+from outhaul.flows.states import PATIENCE
 from outhaul.ledger.entry import Entry
+from outhaul.ledger.views import read_overview
+from outhaul.storage.locations import redact
 from outhaul.tasks._context import in_charge
 
 INTERVAL = 3.0
-PATIENCE = 5.0
 TABLE_ROWS = 500
 REPORTED_FAILURES = 200
 LONGEST_LABEL = 400
@@ -70,6 +72,7 @@ async def _briefly(call: Awaitable[Any]) -> Any:
 class Reporter:
     def __init__(self, entry: Entry) -> None:
         self._entry = entry
+        self._results = _printable(redact(entry.frozen["results"]))
         self._log = get_run_logger()
         self._failures = 0
         self._bar: UUID | None = None
@@ -85,7 +88,7 @@ class Reporter:
 
     @asynccontextmanager
     async def reporting(self) -> AsyncIterator[None]:
-        self._log.info("Run %s delivers to %s", self._entry.id, _printable(self._entry.frozen["results"]))
+        self._log.info("Run %s delivers to %s", self._entry.id, self._results)
         ended = asyncio.Event()
         progress = asyncio.create_task(self._keep_showing(ended))
         try:
@@ -125,20 +128,12 @@ class Reporter:
         self._shown = counts
 
     async def _show_table(self) -> None:
-        query = """
-            SELECT d.id, iif(j.reused, 'reused', j.state), coalesce(j.reason, ''), j.attempts,
-                   iif(a.ended IS NULL, '', round(a.spent + a.seconds, 1)), coalesce(a.machine, '')
-            FROM (SELECT * FROM jobs WHERE run = ?
-                  ORDER BY state NOT IN ('failed', 'held'), state = 'succeeded', job LIMIT ?) j
-            JOIN definitions d USING (run, job)
-            LEFT JOIN attempts a ON a.run = j.run AND a.id = coalesce(j.current, j.last)
-            ORDER BY j.state NOT IN ('failed', 'held'), j.state = 'succeeded', j.job"""
         entry, columns = self._entry, ("job", "state", "reason", "attempts", "seconds", "machine")
         rows = [
             dict(zip(columns, (_cell(job), state, _cell(reason), *rest), strict=True))
-            for job, state, reason, *rest in entry.ledger.rows(query, entry.key, TABLE_ROWS)
+            for job, state, reason, *rest in read_overview(entry, TABLE_ROWS)
         ]
-        where = _PUNCTUATION.sub(r"\\\1", _printable(entry.frozen["results"]))
+        where = _PUNCTUATION.sub(r"\\\1", self._results)
         total = sum(entry.counts().values())
         part = f" These are {len(rows)} of {total:,} jobs, failures first." if total > len(rows) else ""
         await acreate_table_artifact(rows, f"{entry.id}-results", f"The results are in {where}.{part}")

@@ -21,6 +21,7 @@ from outhaul.ledger.views import read_failures
 FILE_FLOW = "outhaul-run"
 RESUME_FLOW = "outhaul"
 PATIENCE = 5.0
+"""Seconds to wait for the server, where its answer can be done without."""
 STARTING_UP = timedelta(seconds=30)
 
 # `serve` marks its flow runs Cancelled as it stops, though nobody has asked that of their jobs.

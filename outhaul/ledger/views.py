@@ -1,4 +1,4 @@
-"""Runs, jobs and machines as users see them. The three classes are public."""
+"""Runs, jobs and machines as users see them. `Run`, `JobStatus` and `MachineStatus` are public."""
 
 import json
 import time
@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 from outhaul.ledger.database import Ledger
 from outhaul.ledger.entry import Entry
-from outhaul.storage.locations import locate
+from outhaul.storage.locations import locate, redact
 
 EXIT_CODES = {"succeeded": 0, "failed": 1, "cancelled": 1}
 UNFINISHED = 3
@@ -87,7 +87,7 @@ class Run:
         return rows
 
     def __repr__(self) -> str:
-        return f"<Run {self.id}: {self.state}, jobs: {len(self.jobs)}, results in {self.results}>"
+        return f"<Run {self.id}: {self.state}, jobs: {len(self.jobs)}, results in {redact(self.results)}>"
 
 
 class Failure(NamedTuple):
@@ -113,24 +113,37 @@ def read_run(entry: Entry) -> Run:
     )
 
 
-def read_jobs(entry: Entry, limit: int = -1) -> Iterator[JobStatus]:
+def read_jobs(entry: Entry) -> Iterator[JobStatus]:
     results, steps = entry.frozen["results"], entry.frozen["steps"]
-    inside = locate(results, "\0").split("\0")
+    # What `locate` puts on each side of a folder, worked out once for all the jobs.
+    around = locate(results, "\0").split("\0")
     query = """
         SELECT d.id, d.step, d.parameters, j.state, j.reason, j.exit_code, j.attempts, j.reused,
                a.folder, a.machine, iif(a.ended IS NULL, NULL, a.spent + a.seconds), nullif(a.peak_memory, 0)
         FROM definitions d JOIN jobs j USING (run, job)
         LEFT JOIN attempts a ON a.run = j.run AND a.id = coalesce(j.current, j.last)
-        WHERE d.run = ? ORDER BY d.job LIMIT ?"""
-    for job, step, values, state, reason, code, attempts, reused, folder, *use in entry.ledger.scan(
-        query, entry.key, limit
-    ):
+        WHERE d.run = ? ORDER BY d.job"""
+    rows = entry.ledger.scan(query, entry.key)
+    for job, step, values, state, reason, code, attempts, reused, folder, *use in rows:
         name, parameters = steps[step][:2]
         params = dict(zip(parameters, json.loads(values), strict=True))
-        left = folder.join(inside) if folder and folder.startswith(".failed/") else None
+        left = folder.join(around) if folder and folder.startswith(".failed/") else None
         yield JobStatus(
-            job, name, params, state, reason, code, attempts, bool(reused), job.join(inside), left, *use
+            job, name, params, state, reason, code, attempts, bool(reused), job.join(around), left, *use
         )
+
+
+def read_overview(entry: Entry, limit: int) -> list[tuple[str, str, str, int, float | str, str]]:
+    """Some jobs' id, state, reason, attempts, seconds and machine, as they are shown. Failures come first."""
+    query = """
+        SELECT d.id, iif(j.reused, 'reused', j.state), coalesce(j.reason, ''), j.attempts,
+               iif(a.ended IS NULL, '', round(a.spent + a.seconds, 1)), coalesce(a.machine, '')
+        FROM (SELECT * FROM jobs WHERE run = ?
+              ORDER BY state NOT IN ('failed', 'held'), state = 'succeeded', job LIMIT ?) j
+        JOIN definitions d USING (run, job)
+        LEFT JOIN attempts a ON a.run = j.run AND a.id = coalesce(j.current, j.last)
+        ORDER BY j.state NOT IN ('failed', 'held'), j.state = 'succeeded', j.job"""
+    return entry.ledger.rows(query, entry.key, limit)
 
 
 def read_machines(ledger: Ledger, entry: Entry | None = None) -> list[MachineStatus]:

@@ -11,6 +11,7 @@ from outhaul.home import Home
 from outhaul.server.address import client_variables, read_address
 from outhaul.server.connection import Connection, first_import
 from outhaul.server.launcher import FOLDER, launch, start
+from outhaul.storage.locations import redact
 
 _ANSWER_SECONDS = 30
 
@@ -118,7 +119,7 @@ def _check(url: str) -> None:
             remedy = "Start it"
         raise BadInput(
             f"the Prefect server that your settings name {problem}",
-            place=url,
+            place=redact(url),
             remedy=f"{remedy}, or unset PREFECT_API_URL to use the built-in server. "
             "`prefect config view` shows where it is set.",
         ) from None

@@ -63,6 +63,17 @@ def test_failures_reach_the_state_the_logs_the_artifacts_and_an_automation(proje
     assert held.startswith(f"{run.id}-m1 is held")
 
 
+def test_a_password_in_the_url_of_the_results_is_not_told_to_the_server(project, in_process):
+    run = outhaul.run({"command": "true"}, results="memory://me:hunter2@store/results")
+
+    [flow_run] = run.flow_run_ids
+    [logged] = eventually(lambda: [line for line in support.logs(project, flow_run) if "delivers to" in line])
+    artifacts = project.api("/artifacts/filter", {"artifacts": {"flow_run_id": {"any_": [flow_run]}}})
+    [described] = [artifact["description"] for artifact in artifacts if artifact["type"] == "table"]
+    for text in (logged, described.replace("\\", ""), repr(run)):
+        assert "memory://store/results" in text
+
+
 def test_a_table_cell_that_could_be_read_as_markdown_is_fenced():
     from outhaul.flows.reporting import _cell
 

@@ -8,7 +8,8 @@ from outhaul import server
 from outhaul.errors import BadInput
 from outhaul.home import Home
 from outhaul.server.address import Address
-from tests.server.support import FLOW, api, output, python, wait_until
+from tests.project import eventually
+from tests.server.support import FLOW, api, output, python
 
 CONNECT = """
 import json, sys
@@ -77,7 +78,7 @@ def test_former_port_names_the_builtin_server_only_with_its_password():
 @pytest.mark.parametrize(
     ("name", "value", "message"),
     [
-        ("PREFECT_API_URL", "http://127.0.0.1:{port}/api", "does not answer"),
+        ("PREFECT_API_URL", "http://me:hunter2@127.0.0.1:{port}/api", "does not answer"),
         ("PREFECT_API_URL", "{url}/nothing", "HTTP 404"),
         ("PREFECT_API_AUTH_STRING", "outhaul:wrong", "refuses your credentials"),
     ],
@@ -85,8 +86,9 @@ def test_former_port_names_the_builtin_server_only_with_its_password():
 def test_unusable_server_is_bad_input(prefect_server, tmp_path, closed_port, name, value, message):
     env = {**prefect_server.env, name: value.format(port=closed_port, url=prefect_server.api_url)}
     named = server.Connection(env["PREFECT_API_URL"], "", builtin=False, env=env)
-    with server.use(named), pytest.raises(BadInput, match=f"(?s){message}.*unset PREFECT_API_URL"):
+    with server.use(named), pytest.raises(BadInput, match=f"(?s){message}.*unset PREFECT_API_URL") as refusal:
         server.connect(Home(tmp_path))
+    assert "hunter2" not in str(refusal.value)
 
 
 @pytest.mark.slow
@@ -97,7 +99,7 @@ def test_flow_logs_reach_the_api_and_not_the_console(prefect_server, tmp_path):
         logs = api(prefect_server, "POST", "/logs/filter", logs={"flow_run_id": {"any_": [flow_run]}})
         return {log["message"] for log in logs}
 
-    wait_until(lambda: {"from the flow", "from a task"} <= messages())
+    eventually(lambda: {"from the flow", "from a task"} <= messages())
 
 
 @pytest.mark.slow
