@@ -13,6 +13,7 @@ from outhaul.ledger.entry import Entry
 from outhaul.ledger.locks import ControllerLock
 
 _STOPPED = "Its controller stopped"
+"""How the note starts that `outhaul.cli.detached` leaves after an error."""
 
 
 @flow(name="outhaul-tend", retries=0, persist_result=False)
@@ -27,7 +28,7 @@ async def tend(remove_garbage: bool = True) -> State:
     log, problems, resumed, removed = get_run_logger(), list[str](), list[str](), 0
     with Ledger(Home()) as ledger:
         await close_dead_flow_runs(Entry.with_unclosed_flow_runs(ledger))
-        for entry in _unfinished(ledger):
+        for entry in Entry.unfinished(ledger):
             last_note = "".join(text for _, text in entry.notes()[-1:])
             if _carry_on(entry):
                 resumed.append(entry.id)
@@ -47,11 +48,6 @@ async def tend(remove_garbage: bool = True) -> State:
         log.error("%s", problem)
     message = f"Resumed: {', '.join(resumed) or 'no run'}. Cloud resources removed: {removed}."
     return Failed(message=f"{message} {problems[0]}") if problems else Completed(message=message)
-
-
-def _unfinished(ledger: Ledger) -> list[Entry]:
-    query = "SELECT key, id FROM runs WHERE ended IS NULL AND state != 'preparing' ORDER BY key"
-    return [Entry(ledger, key, run) for key, run in ledger.rows(query)]
 
 
 def _carry_on(entry: Entry) -> bool:

@@ -27,18 +27,25 @@ class Entry:
         self.id = run
 
     @classmethod
+    def _select(cls, ledger: Ledger, clauses: str, *values: object) -> list["Entry"]:
+        rows = ledger.rows(f"SELECT DISTINCT key, runs.id FROM runs {clauses}", *values)
+        return [cls(ledger, key, run) for key, run in rows]
+
+    @classmethod
     def all(cls, ledger: Ledger, limit: int = -1) -> list["Entry"]:
         """The newest first."""
-        query = "SELECT key, id FROM runs WHERE state != 'preparing' ORDER BY key DESC LIMIT ?"
-        return [cls(ledger, key, run) for key, run in ledger.rows(query, limit)]
+        return cls._select(ledger, "WHERE state != 'preparing' ORDER BY key DESC LIMIT ?", limit)
+
+    @classmethod
+    def unfinished(cls, ledger: Ledger) -> list["Entry"]:
+        """The oldest first."""
+        return cls._select(ledger, "WHERE ended IS NULL AND state != 'preparing' ORDER BY key")
 
     @classmethod
     def find(cls, ledger: Ledger, run: str) -> "Entry":
         """The run with this id, or the newest for `last`."""
-        for (key,) in ledger.rows(
-            "SELECT key FROM runs WHERE id = ? AND state != 'preparing'", storable(run)
-        ):
-            return cls(ledger, key, run)
+        if found := cls._select(ledger, "WHERE id = ? AND state != 'preparing'", storable(run)):
+            return found[0]
         known = cls.all(ledger, 1 if run == "last" else 1000)
         if not known:
             raise BadInput(f"there are no runs in {ledger.home.path}", remedy="Start one: outhaul run FILE")
@@ -49,21 +56,19 @@ class Entry:
 
     @classmethod
     def of_machine(cls, ledger: Ledger, machine: str) -> "Entry":
-        query = "SELECT key, runs.id FROM machines JOIN runs ON key = run WHERE machines.id = ?"
-        for key, run in ledger.rows(query, storable(machine)):
-            return cls(ledger, key, run)
+        if found := cls._select(ledger, "JOIN machines m ON key = run WHERE m.id = ?", storable(machine)):
+            return found[0]
         raise BadInput(f"there is no machine {machine!r}", remedy="`outhaul machines` lists them.")
 
     @classmethod
     def of_flow_run(cls, ledger: Ledger, flow_run: str) -> "Entry | None":
-        query = "SELECT key, runs.id FROM flow_runs JOIN runs ON key = run WHERE flow_runs.id = ?"
-        found = ledger.rows(query + " ORDER BY key DESC", flow_run)
-        return cls(ledger, *found[0]) if found else None
+        """The newest run that it has worked on."""
+        found = cls._select(ledger, "JOIN flow_runs f ON key = run WHERE f.id = ? ORDER BY key", flow_run)
+        return found[-1] if found else None
 
     @classmethod
     def with_unclosed_flow_runs(cls, ledger: Ledger) -> list["Entry"]:
-        query = "SELECT DISTINCT key, runs.id FROM flow_runs JOIN runs ON key = run WHERE open"
-        return [cls(ledger, key, run) for key, run in ledger.rows(query)]
+        return cls._select(ledger, "JOIN flow_runs ON key = run WHERE open")
 
     def _column(self, name: str) -> Any:
         return self.ledger.rows(f"SELECT {name} FROM runs WHERE key = ?", self.key)[0][0]

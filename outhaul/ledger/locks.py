@@ -7,6 +7,8 @@ from contextlib import contextmanager
 
 from outhaul.home import Home
 
+_CONTROLLER = "controller"
+
 
 @contextmanager
 def _turn(home: Home, run: str, name: str) -> Iterator[int]:
@@ -39,9 +41,9 @@ class ControllerLock:
         self.descriptor = descriptor
 
     @classmethod
-    def acquire(cls, home: Home, run: str, name: str = "controller") -> "ControllerLock | None":
+    def acquire(cls, home: Home, run: str) -> "ControllerLock | None":
         """The lock, or None if it is taken."""
-        with _turn(home, run, name) as descriptor:
+        with _turn(home, run, _CONTROLLER) as descriptor:
             if _take(descriptor):
                 return cls(descriptor)
             os.close(descriptor)
@@ -65,7 +67,8 @@ class ControllerLock:
         self.descriptor = -1
 
 
-def has_controller(home: Home, run: str, name: str = "controller") -> bool:
+def has_controller(home: Home, run: str, name: str = _CONTROLLER) -> bool:
+    """With the `name` of a shared lock, whether any process holds that one."""
     with _turn(home, run, name) as descriptor:
         free = _take(descriptor)
         _free(descriptor)
