@@ -23,15 +23,20 @@ def controller() -> Controller:
     return found
 
 
-def named_after_plugin(parameters: dict[str, Any]) -> str:
-    return f"stage_plugin {in_charge.get().plugins[parameters['plugin']].name} on {parameters['machine']}"
-
-
-def named_after_lane(task: str, parameter: str) -> Callable[..., str]:
+def _named(task: str, subject: Callable[[Controller, dict[str, Any]], str]) -> Callable[..., str]:
     def name(parameters: dict[str, Any]) -> str:
         try:
-            return f"{task} {in_charge.get().lane(parameters[parameter]).label}"
+            return f"{task} {subject(in_charge.get(), parameters)}"
         except (LookupError, OuthaulError, AttributeError, ValueError):
+            # The task itself says what is wrong with the call.
             return task
 
     return name
+
+
+def named_after_plugin(task: str) -> Callable[..., str]:
+    return _named(task, lambda run, given: f"{run.plugins[given['plugin']].name} on {given['machine']}")
+
+
+def named_after_lane(task: str, parameter: str) -> Callable[..., str]:
+    return _named(task, lambda run, given: run.lane(given[parameter]).label)

@@ -1,6 +1,6 @@
 import hashlib
 from dataclasses import dataclass
-from typing import Any, cast
+from typing import Any
 
 from prefect import task
 from prefect.cache_policies import CachePolicy
@@ -23,7 +23,7 @@ class SameCopy(CachePolicy):
 
 
 @task(
-    task_run_name=cast(Any, named_after_plugin),
+    task_run_name=named_after_plugin("stage_plugin"),
     cache_policy=SameCopy(),
     persist_result=True,
     result_serializer="json",
