@@ -9,17 +9,22 @@ import stat
 import tarfile
 import tempfile
 import zipfile
+import zlib
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack
 from functools import partial
 from typing import IO, Any, Literal, NamedTuple
 
+from outhaul.errors import BadInput
 from outhaul.storage.remote import CHUNK
 
 MOST_MEMBERS = 200_000
 MOST_BYTES = 50 << 30
 MOST_GROWTH = 200
 ALWAYS_ALLOWED_BYTES = 256 << 20
+
+DAMAGE = (tarfile.TarError, zipfile.BadZipFile, lzma.LZMAError, zlib.error, EOFError)
+"""What a damaged archive raises, as it is listed or as a member is read."""
 
 is_archive = re.compile(r"\.(zip|tar|tgz|tbz2?|txz|tar\.\w+)$", re.IGNORECASE).search
 
@@ -28,10 +33,6 @@ _DECOMPRESSORS: dict[bytes, Callable[[IO[bytes]], Any]] = {
     b"BZh": bz2.open,
     b"\xfd7z": lzma.open,
 }
-
-
-class Refused(Exception):
-    """This cannot be a plugin. The arguments are the problem and its remedy."""
 
 
 class Member(NamedTuple):
@@ -48,23 +49,17 @@ def archive_members(file: IO[bytes], name: str, stack: ExitStack) -> Iterator[Me
     allowed = min(MOST_BYTES, max(ALWAYS_ALLOWED_BYTES, MOST_GROWTH * file.seek(0, os.SEEK_END)))
     file.seek(0)
     total = 0
-    try:
-        for member in _zip(file, stack) if name.lower().endswith(".zip") else _tar(file, allowed, stack):
-            total += member.size
-            _check_size(total, allowed)
-            yield member
-    except (tarfile.TarError, zipfile.BadZipFile, lzma.LZMAError, EOFError):
-        raise Refused(
-            "it is damaged, or not a kind of archive that Outhaul reads",
-            "Use a zip, or a tar that is plain or compressed with gzip, bzip2 or xz.",
-        ) from None
+    for member in _zip(file, stack) if name.lower().endswith(".zip") else _tar(file, allowed, stack):
+        total += member.size
+        _check_size(total, allowed)
+        yield member
 
 
 def _check_size(size: int, allowed: int) -> None:
     if size > allowed:
-        raise Refused(
+        raise BadInput(
             f"it unpacks to more than {allowed >> 20:,} MiB, the limit for an archive of its size",
-            "If you trust it, unpack it and name the folder.",
+            remedy="If you trust it, unpack it and name the folder.",
         )
 
 
@@ -75,7 +70,7 @@ def _tar(file: IO[bytes], allowed: int, stack: ExitStack) -> Iterator[Member]:
         # Unpacked first, so that the limit covers headers too and members can be read in any order.
         packed = stack.enter_context(decompress(file))
         file = stack.enter_context(tempfile.TemporaryFile())  # noqa: SIM115
-        while chunk := packed.read(CHUNK):
+        while chunk := _unpack(packed):
             _check_size(file.tell() + len(chunk), allowed)
             file.write(chunk)
         file.seek(0)
@@ -95,10 +90,18 @@ def _tar(file: IO[bytes], allowed: int, stack: ExitStack) -> Iterator[Member]:
         elif info.islnk() and info.linkname in files:
             yield files[info.linkname]._replace(name=info.name)
         else:
-            raise Refused(
+            raise BadInput(
                 f"{info.name!r} is not a file, a folder or a link to another member",
-                "Remove it from the archive.",
+                remedy="Remove it from the archive.",
             )
+
+
+def _unpack(packed: IO[bytes]) -> bytes:
+    try:
+        return packed.read(CHUNK)
+    except OSError as error:
+        # Without a number, it is gzip or bzip2 that objects, and not the disk.
+        raise error if error.errno else tarfile.ReadError(error) from None
 
 
 def _zip(file: IO[bytes], stack: ExitStack) -> Iterator[Member]:

@@ -16,7 +16,7 @@ from typing import IO
 from outhaul.errors import BadInput
 from outhaul.spec.plan import PluginSource
 from outhaul.storage import remote
-from outhaul.storage.archives import MOST_MEMBERS, Member, Refused, archive_members, is_archive
+from outhaul.storage.archives import DAMAGE, MOST_MEMBERS, Member, archive_members, is_archive
 from outhaul.storage.errors import cause
 from outhaul.storage.locations import base_name, is_web, local_path, locate, parents, redact, stays_inside
 from outhaul.storage.sources import read_location
@@ -48,8 +48,9 @@ def freeze_plugin(plugin: PluginSource, into: Path | None, *, skip: Sequence[str
             archive = draft.replace(into / f"{digest}.tar")
             _sync(into)
             return FrozenPlugin(plugin.name, digest, str(archive), plugin.setup)
-    except Refused as error:
-        problem, remedy = error.args
+    except DAMAGE:
+        problem = "it is damaged, or not a kind of archive that Outhaul reads"
+        remedy = "Use a zip, or a tar that is plain or compressed with gzip, bzip2 or xz."
     except BadInput as error:
         problem, remedy = error.problem, error.remedy
     except Exception as error:
@@ -77,7 +78,7 @@ def _arrange(source: str, skip: Sequence[str], stack: ExitStack) -> list[Member]
             skipped = {os.path.realpath(folder) for folder in map(local_path, skip) if folder}
             return _checked(_tidy(_local_folder(os.path.realpath(path), "", skipped)))
         if not stat.S_ISREG(mode):
-            raise Refused(f"{path} is not a regular file", "Name a folder, a file or an archive.")
+            raise BadInput(f"{path} is not a regular file", remedy="Name a folder, a file or an archive.")
         name, executable = os.path.basename(path), bool(mode & stat.S_IXUSR)
         file: IO[bytes] = stack.enter_context(open(path, "rb"))  # noqa: SIM115
     elif not is_web(source) and remote.look(*remote.connect(source)).kind == "folder":
@@ -89,8 +90,11 @@ def _arrange(source: str, skip: Sequence[str], stack: ExitStack) -> list[Member]
         executable = _is_program(path)
     if is_archive(name):
         return _checked(_unwrap(_tidy(archive_members(file, name, stack))))
-    member = Member(name, "file", os.path.getsize(path), executable, "", partial(open, path, "rb"))
-    return _checked(_tidy(_single_file(member)))
+    return _checked(_tidy(_single_file(_file(name, path, executable))))
+
+
+def _file(name: str, path: str, executable: bool) -> Member:
+    return Member(name, "file", os.path.getsize(path), executable, open=partial(open, path, "rb"))
 
 
 def _single_file(member: Member) -> Iterator[Member]:
@@ -111,9 +115,7 @@ def _local_folder(path: str, prefix: str, skipped: set[str]) -> Iterator[Member]
             yield Member(name, "folder")
             yield from _local_folder(entry.path, f"{name}/", skipped)
         elif entry.is_file():
-            status = entry.stat()
-            executable = bool(status.st_mode & stat.S_IXUSR)
-            yield Member(name, "file", status.st_size, executable, "", partial(open, entry.path, "rb"))
+            yield _file(name, entry.path, bool(entry.stat().st_mode & stat.S_IXUSR))
 
 
 def _remote_folder(url: str, stack: ExitStack) -> Iterator[Member]:
@@ -123,8 +125,7 @@ def _remote_folder(url: str, stack: ExitStack) -> Iterator[Member]:
             yield Member(name, "folder")
         elif _IGNORED.isdisjoint(name.split("/")):
             path = _download(locate(url, name), folder)
-            executable = name.startswith("bin/") or _is_program(path)
-            yield Member(name, "file", os.path.getsize(path), executable, "", partial(open, path, "rb"))
+            yield _file(name, path, name.startswith("bin/") or _is_program(path))
 
 
 def _download(url: str, folder: str) -> str:
@@ -146,11 +147,15 @@ def _tidy(members: Iterable[Member]) -> dict[str, Member]:
         parts = [part for part in member.name.split("/") if part not in ("", ".")]
         name = "/".join(parts)
         if max(count + 1, len(tidy)) > MOST_MEMBERS:
-            raise Refused(f"it has more than {MOST_MEMBERS:,} files", "Have its `setup` install the rest.")
+            raise BadInput(
+                f"it has more than {MOST_MEMBERS:,} files", remedy="Have its `setup` install the rest."
+            )
         if not name and member.kind == "folder":
             continue
         if member.name.startswith("/") or len(name) > 4096 or not stays_inside(name):
-            raise Refused(f"{member.name[:200]!r} is not a path inside its folder", "Remove that member.")
+            raise BadInput(
+                f"{member.name[:200]!r} is not a path inside its folder", remedy="Remove that member."
+            )
         if _IGNORED.isdisjoint(parts):
             tidy[name] = member._replace(name=name)
             for folder in parents(name):
@@ -171,11 +176,13 @@ def _checked(members: dict[str, Member]) -> list[Member]:
     for name, member in members.items():
         folder = name.rpartition("/")[0]
         if folder and members[folder].kind != "folder":
-            raise Refused(f"{name!r} lies under {folder!r}, which is not a folder", "Remove one of them.")
+            raise BadInput(
+                f"{name!r} lies under {folder!r}, which is not a folder", remedy="Remove one of them."
+            )
         if member.kind == "link" and not _link_stays_inside(name, members):
-            raise Refused(
+            raise BadInput(
                 f"the link {name!r} leads out of its folder, to {member.target!r}",
-                "Put the file itself there, or have the plugin's `setup` make the link.",
+                remedy="Put the file itself there, or have the plugin's `setup` make the link.",
             )
     return [members[name] for name in sorted(members)]
 

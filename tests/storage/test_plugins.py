@@ -4,6 +4,7 @@ import os
 import shutil
 import tarfile
 import zipfile
+from pathlib import Path
 
 import pytest
 
@@ -175,3 +176,14 @@ def test_a_missing_or_damaged_archive_is_bad_input(tmp_path, name):
     (tmp_path / name).write_text("<html>Please sign in</html>")
     with pytest.raises(BadInput, match="damaged, or not a kind of archive"):
         freeze(tmp_path / name)
+
+
+@pytest.mark.parametrize("kind", ["gztar", "bztar", "xztar", "zip"])
+def test_an_archive_that_is_damaged_inside_is_called_damaged(tool, tmp_path, kind):
+    (tool / "data").write_text(" ".join(map(str, range(20_000))))
+    archive = Path(shutil.make_archive(tmp_path / "packed", kind, tool))
+    intact = archive.read_bytes()
+    for place in (len(intact) // 100, len(intact) // 2):
+        archive.write_bytes(intact[:place] + b"\xff" * 50 + intact[place + 50 :])
+        with pytest.raises(BadInput, match="damaged, or not a kind of archive"):
+            freeze(archive)
