@@ -2,7 +2,7 @@
 
 from collections.abc import AsyncIterator, Iterator
 from contextlib import asynccontextmanager, contextmanager
-from typing import TYPE_CHECKING, Unpack
+from typing import Unpack
 
 from prefect import State
 from prefect.context import FlowRunContext
@@ -27,11 +27,8 @@ from outhaul.home import Home
 from outhaul.ledger.database import Ledger
 from outhaul.ledger.entry import ENDED, Entry
 from outhaul.ledger.locks import ControllerLock
-from outhaul.options import Options, request_for
+from outhaul.options import Options, Source, request_for
 from outhaul.tasks._context import in_charge
-
-if TYPE_CHECKING:
-    from outhaul.options import Source
 
 
 def flow_context() -> FlowRunContext:

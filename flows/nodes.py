@@ -20,14 +20,17 @@ EXPECTED = (SiteError, Undelivered, Retired)
 """The failures that the core has been told of. Any other ends the controller, and `resume` carries on."""
 
 
-def answer(state: State) -> Any:
-    """What a task run returned, or None if it failed."""
-    if not state.is_completed():
-        return None
+def _unwrapped(state: State) -> Any:
+    """What a task run returned or raised."""
     data = state.data
     while isinstance(data, ResultRecord):
         data = data.result
     return data
+
+
+def answer(state: State) -> Any:
+    """What a task run returned, or None if it failed."""
+    return _unwrapped(state) if state.is_completed() else None
 
 
 @dataclass
@@ -74,7 +77,7 @@ class Graph:
         upstream = [state if state.is_completed() else allow_failure(state) for state in recorded]
         state: State = await task(*arguments, wait_for=upstream, return_state=True)
         if not state.is_completed():
-            error = answer(Completed(data=state.data))
+            error = _unwrapped(state)
             if not isinstance(error, EXPECTED):
                 raise error if isinstance(error, Exception) else RuntimeError(f"{task.name}: {state.message}")
         return state

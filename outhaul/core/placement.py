@@ -16,6 +16,7 @@ from outhaul.core.state import State
 QUEUE_SECONDS = 1.0
 QUEUE_LIMIT = 2048
 VICTIMS = 4
+"""How many machines' queues an idle one looks into at a time."""
 
 Batches = dict[Machine, list[Attempt]]
 

@@ -142,7 +142,7 @@ def _review(state: State) -> None:
     _feed(state, [*(m for m in state.touched.values() if m.closed is not None), *pool])
     scaling.grow(state)
     _let_go(state, pool)
-    _has_lulled(state)
+    _has_lulled(state)  # Notes the lull that this review has dealt with.
     state.review = False
 
 

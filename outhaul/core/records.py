@@ -136,10 +136,12 @@ class Machine:
     """The usual length of its recent jobs."""
     idle_since: float | None = None
     broken: set[str] = field(default_factory=set)
+    """The plugins that could not be staged on it."""
     phase: Literal["closed", "open", "retiring"] = "closed"
     """Whether this controller is working with it."""
     reopen: bool = False
     proven: bool = False
+    """It has been seen to start a job."""
     stuck_until: float | None = None
     """This controller has failed to destroy it, and may try again then."""
 

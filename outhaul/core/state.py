@@ -8,6 +8,9 @@ from outhaul.core.events import Decision
 from outhaul.core.records import Attempt, Demand, Job, Machine, Need, RunState
 from outhaul.values import Offer
 
+# A destination that refuses this many results in a row would otherwise strand outputs on ever more machines.
+UNDELIVERED_LIMIT = 3
+
 
 @dataclass
 class RunRecord:
@@ -51,7 +54,7 @@ class Gate:
     remaining: int
     waiters: list[Job] = field(default_factory=list)
     detained: int = 0
-    """How many of its members are."""
+    """How many of its members are detained."""
 
 
 class Changes(NamedTuple):
@@ -76,7 +79,7 @@ class State:
     strays: dict[Job, list[Attempt]] = field(default_factory=dict)
     counts: Counter[str] = field(default_factory=Counter)
 
-    ready: dict[Demand, "JobQueue"] = field(default_factory=dict)
+    ready: dict[Demand, OrderedDict[Job, None]] = field(default_factory=dict)
     demands: list[Demand] = field(default_factory=list)
     """The keys of `ready`, from the smallest to the largest."""
     to_check: list[Job] = field(default_factory=list)
@@ -84,6 +87,7 @@ class State:
     active: int = 0
     """Attempts that move on by themselves, on machines that this controller works with."""
     opened: int = 0
+    """Machines whose phase is not `closed`."""
     detained: int = 0
 
     touched: dict[str, Machine] = field(default_factory=dict)
@@ -95,6 +99,7 @@ class State:
     roomy: dict[str, Machine] = field(default_factory=dict)
     """Machines whose queue is running low."""
     backlogged: dict[str, Machine] = field(default_factory=dict)
+    """Machines with attempts in their queue."""
     review: bool = True
     """Whether the whole pool needs a look, which costs more than one event should."""
 
@@ -129,9 +134,3 @@ class State:
     def take_changes(self) -> Changes:
         changes, self.changes = self.changes, Changes(set(), set(), set())
         return changes
-
-
-# A destination that refuses this many results in a row would otherwise strand outputs on ever more machines.
-UNDELIVERED_LIMIT = 3
-
-JobQueue = OrderedDict[Job, None]

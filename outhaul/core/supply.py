@@ -67,8 +67,8 @@ def failed(state: State, machine: Machine, reason: str, *, capacity: bool = Fals
     wait = min(2.0 ** min(supply.failures, 16), LONGEST_WAIT)
     supply.retry_at = state.now + (max(wait, FALLBACK_WAIT) if _has_stand_in(state, supply) else wait)
     if supply.fault != reason:
-        plan = "Going on with the machines that there are, and asking again later" if capacity else ""
-        state.decisions.append(Say(f"{machine.id}: {reason}" + (f". {plan}." if plan else "")))
+        plan = ". Going on with the machines that there are, and asking again later." if capacity else ""
+        state.decisions.append(Say(f"{machine.id}: {reason}{plan}"))
     supply.fault = reason
     # A lack of capacity costs nothing, so keep asking for as long as some machine works, or is about to.
     others_work = any(

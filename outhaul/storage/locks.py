@@ -10,7 +10,6 @@ import threading
 import time
 from collections.abc import Callable, Sequence
 from contextlib import suppress
-from functools import partial
 from typing import TYPE_CHECKING, Any
 
 from outhaul.errors import NewerFormat
@@ -213,7 +212,7 @@ class Locks:
             ]
             if self._leases and not self._released:
                 self._released = threading.Event()
-                threading.Thread(target=partial(self._keep_fresh, self._released), daemon=True).start()
+                threading.Thread(target=self._keep_fresh, args=(self._released,), daemon=True).start()
         return None
 
     def _take(self, name: str, keep: Callable[[FileLock | Lease], None]) -> None:
