@@ -24,8 +24,9 @@ def batch(nodes, cores=1):
     return Offer("batch", Shape(cores, 8), nodes=nodes)
 
 
-def _stored(record, last):
-    """A record's stored fields, which end with `last`."""
+def stored(record):
+    """The fields of a job, a machine or an attempt that the ledger keeps."""
+    last = {Job: "spent", Machine: "leaving", Attempt: "evicted"}[type(record)]
     return {name: getattr(record, name) for name in record.__slots__[: record.__slots__.index(last) + 1]}
 
 
@@ -56,10 +57,10 @@ class Core:
     def restart(self, *requests, only=None):
         """Replace the controller, keeping only what the ledger keeps."""
         old = self.state
-        jobs = [Job(**_stored(job, "spent")) for job in old.jobs]
-        machines = {name: Machine(**_stored(machine, "leaving")) for name, machine in old.machines.items()}
+        jobs = [Job(**stored(job)) for job in old.jobs]
+        machines = {name: Machine(**stored(machine)) for name, machine in old.machines.items()}
         attempts = [
-            Attempt(**_stored(a, "evicted") | {"job": jobs[a.job.index], "machine": machines[a.machine.id]})
+            Attempt(**stored(a) | {"job": jobs[a.job.index], "machine": machines[a.machine.id]})
             for a in old.attempts.values()
         ]
         run = deepcopy(old.run)
@@ -160,3 +161,11 @@ class Core:
     @property
     def outcome(self):
         return self.state.outcome
+
+
+def running(offers, jobs, waits=None, **record):
+    """A run whose first attempt has started on its first machine."""
+    core = Core(offers, jobs, waits, **record)
+    core.ready(1)
+    core.start(1)
+    return core

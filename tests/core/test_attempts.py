@@ -2,14 +2,7 @@ import pytest
 
 from outhaul.core import events
 from outhaul.core.records import Need, Needs
-from tests.core.driver import CHECKPOINTING, PLAIN, Core, host, pool
-
-
-def running(offers, jobs, waits=None, **record):
-    core = Core(offers, jobs, waits, **record)
-    core.ready(1)
-    core.start(1)
-    return core
+from tests.core.driver import CHECKPOINTING, PLAIN, Core, host, pool, running
 
 
 def test_a_job_succeeds_only_once_its_result_is_home():

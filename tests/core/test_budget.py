@@ -2,21 +2,18 @@ import pytest
 
 from outhaul.core import events
 from outhaul.core.budget import WIND_DOWN_SECONDS
-from tests.core.driver import CHECKPOINTING, PLAIN, Core, pool
+from tests.core.driver import CHECKPOINTING, PLAIN, Core, pool, running
 
 PRICE = 3600.0
 """So that a cost is a number of seconds."""
 
 
-def running(jobs, budget=1000):
-    core = Core(pool(price=PRICE), jobs, budget=budget)
-    core.ready(1)
-    core.start(1)
-    return core
+def budgeted(jobs):
+    return running(pool(price=PRICE), jobs, budget=1000)
 
 
 def test_a_machine_costs_from_its_launch_to_its_teardown():
-    core = running(1)
+    core = budgeted(1)
     core.tick(100)
     core.finish(1)
     core.tick(10)
@@ -25,7 +22,7 @@ def test_a_machine_costs_from_its_launch_to_its_teardown():
 
 
 def test_no_job_is_started_that_would_not_end_within_the_budget():
-    core = running(5)
+    core = budgeted(5)
     core.tick(400)
     core.finish(1, seconds=400)
     core.start(2)
@@ -38,7 +35,7 @@ def test_no_job_is_started_that_would_not_end_within_the_budget():
     (PLAIN, "cancel", "cancelled"), (CHECKPOINTING, "pause", "checkpointed"),
 ])  # fmt: skip
 def test_running_jobs_are_stopped_in_time_and_go_on_with_a_larger_budget(needs, verb, outcome):
-    core = running([needs])
+    core = budgeted([needs])
     core.tick(999 - WIND_DOWN_SECONDS)
     assert core.signalled(verb) == []
     core.tick(2)
@@ -62,7 +59,7 @@ def test_a_small_budget_still_buys_one_machine():
 
 
 def test_a_run_that_finishes_near_its_budget_has_simply_succeeded():
-    core = running(2)
+    core = budgeted(2)
     core.tick(500)
     core.finish(1, seconds=500)
     core.start(2)

@@ -2,7 +2,7 @@ import pytest
 
 from outhaul.core import events
 from outhaul.core.records import Needs
-from tests.core.driver import PLAIN, Core, batch, host
+from tests.core.driver import PLAIN, Core, batch, host, running
 
 
 @pytest.mark.parametrize(
@@ -33,9 +33,7 @@ def test_a_job_that_fits_no_machine_fails_and_launches_none():
 
 @pytest.mark.parametrize(("seconds", "queued"), [(60, 1), (0.01, 100)])
 def test_a_queue_holds_about_a_second_of_work_and_at_least_one_job(seconds, queued):
-    core = Core(host(), 500)
-    core.ready(1)
-    core.start(1)
+    core = running(host(), 500)
     core.start(2)
     core.end(1, seconds=seconds)
     core.finish(2, seconds=seconds)
@@ -56,9 +54,7 @@ def test_a_machine_gets_no_more_jobs_while_collection_lags_far_behind():
 
 
 def two_hosts_one_queue():
-    core = Core([host("first"), host("second")], 2)
-    core.ready(1)
-    core.start(1)
+    core = running([host("first"), host("second")], 2)
     assert core.queued_on(1) == [1]
     return core
 

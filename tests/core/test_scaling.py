@@ -3,7 +3,7 @@ import pytest
 from outhaul.core import events
 from outhaul.core.records import Need, Needs
 from outhaul.core.supply import FALLBACK_WAIT, TRIES, UNSTEADY_SECONDS
-from tests.core.driver import CHECKPOINTING, PLAIN, Core, host, pool
+from tests.core.driver import CHECKPOINTING, PLAIN, Core, host, pool, running
 
 WITH_PLUGIN = Needs(plugins=frozenset({"plugin"}))
 
@@ -96,9 +96,7 @@ def refuse_every_new_machine(core, seconds, capacity=True, but=()):
 
 
 def test_a_lack_of_capacity_shrinks_the_plan_says_so_once_and_fails_no_job():
-    core = Core(pool(most=4), 20)
-    core.ready(1)
-    core.start(1)
+    core = running(pool(most=4), 20)
     refuse_every_new_machine(core, 1000)
     assert "failed" not in core.states
     assert len(core.said) == 1
@@ -142,9 +140,7 @@ def test_machines_that_vanish_while_they_boot_are_not_replaced_for_ever():
 
 
 def test_a_target_that_has_worked_leaves_its_jobs_waiting_for_a_resume():
-    core = Core(pool(), 1)
-    core.ready(1)
-    core.start(1)
+    core = running(pool(), 1)
     core.preempt(1)
     core.destroy(1)
     refuse_every_new_machine(core, 100)
@@ -209,18 +205,14 @@ def test_frozen_jobs_on_spot_and_on_demand_together_fill_the_pool():
 
 @pytest.mark.parametrize(("bills", "machines"), [(False, 2), (True, 1)])
 def test_a_held_machine_counts_towards_the_limit_while_it_bills(bills, machines):
-    core = Core(pool(), 1)
-    core.ready(1)
-    core.start(1)
+    core = running(pool(), 1)
     core.silence(1)
     core.hold(1, bills)
     assert len(core.launched) == machines
 
 
 def test_a_held_machine_whose_place_is_taken_is_restarted_only_to_be_collected():
-    core = Core(pool(), 5)
-    core.ready(1)
-    core.start(1)
+    core = running(pool(), 5)
     core.silence(1)
     core.hold(1)
     core.ready(2)
@@ -250,9 +242,7 @@ def test_a_plugin_that_fails_on_one_host_is_used_on_another():
 
 @pytest.mark.parametrize("restarted", [False, True])
 def test_a_machine_on_which_a_proven_plugin_fails_is_replaced(restarted):
-    core = Core(pool(most=2), [WITH_PLUGIN] * 10)
-    core.ready(1)
-    core.start(1)
+    core = running(pool(most=2), [WITH_PLUGIN] * 10)
     if restarted:
         core.restart()
     core.ready(1, 2)

@@ -4,7 +4,7 @@ from outhaul.core import events
 from outhaul.core.machines import TEARDOWN_RETRY_SECONDS
 from outhaul.core.state import UNDELIVERED_LIMIT
 from outhaul.core.teardown import may_destroy
-from tests.core.driver import Core, host, pool
+from tests.core.driver import Core, host, pool, running
 
 
 @pytest.mark.parametrize("state", ["sent", "running", "frozen", "ended", "held"])
@@ -107,9 +107,7 @@ def test_a_failed_teardown_is_tried_again_while_the_run_goes_on():
 
 
 def test_down_lets_running_jobs_end_and_moves_the_queued_ones():
-    core = Core(pool(), 2)
-    core.ready(1)
-    core.start(1)
+    core = running(pool(), 2)
     core.tell(events.Down("run-m1"))
     assert (core.signalled("withdraw"), core.signalled("cancel")) == ([2], [])
     core.end(2, "withdrawn")

@@ -2,20 +2,11 @@ import pytest
 
 from outhaul.core import events
 from outhaul.core.records import Need, Needs
-from tests.core.driver import CHECKPOINTING, PLAIN, Core, host, pool
-
-
-def running(needs=PLAIN):
-    core = Core(pool(), [needs])
-    core.ready(1)
-    core.start(1)
-    return core
+from tests.core.driver import CHECKPOINTING, Core, host, pool, running
 
 
 def test_a_cancel_collects_what_jobs_left_and_then_tears_down():
-    core = Core(pool(), 4, {3: Need((0,))})
-    core.ready(1)
-    core.start(1)
+    core = running(pool(), 4, {3: Need((0,))})
     core.tell(events.Cancel())
     assert core.states == ["cancelling", "cancelling", "cancelled", "cancelled"]
     core.end(2, "withdrawn")
@@ -28,7 +19,7 @@ def test_a_cancel_collects_what_jobs_left_and_then_tears_down():
 
 @pytest.mark.parametrize("outcome", ["succeeded", "failed", "lost", "checkpointed"])
 def test_a_cancel_beats_an_end_that_is_heard_after_it(outcome):
-    core = running(Needs(retries=1, checkpoints=True))
+    core = running(pool(), [Needs(retries=1, checkpoints=True)])
     core.tell(events.Cancel([0]))
     core.finish(1, outcome)
     assert core.states == ["cancelled"]
@@ -38,7 +29,7 @@ def test_a_cancel_beats_an_end_that_is_heard_after_it(outcome):
     ("succeeded", 0, "succeeded"), ("failed", 0, "failed"), ("failed", 1, "cancelled"),
 ])  # fmt: skip
 def test_an_end_that_is_heard_before_a_cancel_stands_but_is_not_retried(outcome, retries, state):
-    core = running(Needs(retries=retries))
+    core = running(pool(), [Needs(retries=retries)])
     core.end(1, outcome)
     core.tell(events.Cancel())
     core.collect(1)
@@ -46,7 +37,7 @@ def test_an_end_that_is_heard_before_a_cancel_stands_but_is_not_retried(outcome,
 
 
 def test_neither_a_resume_nor_a_new_controller_undoes_a_cancel():
-    core = running()
+    core = running(pool(), 1)
     core.tell(events.Cancel())
     core.restart(events.Pause(), events.Resume())
     core.ready(1)
@@ -54,7 +45,7 @@ def test_neither_a_resume_nor_a_new_controller_undoes_a_cancel():
 
 
 def test_a_checkpoint_frees_the_machine_and_the_job_goes_on_from_it_elsewhere():
-    core = running(CHECKPOINTING)
+    core = running(pool(), [CHECKPOINTING])
     core.tell(events.Pause())
     core.finish(1, "checkpointed", seconds=30)
     core.destroy(1)
@@ -65,7 +56,7 @@ def test_a_checkpoint_frees_the_machine_and_the_job_goes_on_from_it_elsewhere():
 
 
 def test_a_torn_checkpoint_does_not_replace_a_good_one():
-    core = running(CHECKPOINTING)
+    core = running(pool(), [CHECKPOINTING])
     core.tell(events.SnapshotCollected(1, "good", 5), events.Pause())
     core.finish(1, "interrupted")
     assert (core.states, core.job(0).checkpoint) == (["paused"], "good")
@@ -75,14 +66,14 @@ def test_a_torn_checkpoint_does_not_replace_a_good_one():
     ("succeeded", 0, "succeeded"), ("failed", 0, "failed"), ("failed", 1, "paused"),
 ])  # fmt: skip
 def test_a_job_that_ends_as_it_is_paused_keeps_its_end(outcome, retries, state):
-    core = running(Needs(retries=retries))
+    core = running(pool(), [Needs(retries=retries)])
     core.tell(events.Pause())
     core.finish(1, outcome)
     assert core.states == [state]
 
 
 def test_a_frozen_job_keeps_its_machine_and_is_thawed_on_it():
-    core = running()
+    core = running(pool(), 1)
     core.tell(events.Pause())
     core.freeze(1)
     core.hold(1, bills=True)
@@ -93,14 +84,14 @@ def test_a_frozen_job_keeps_its_machine_and_is_thawed_on_it():
 
 
 def test_a_freeze_that_lands_after_the_resume_is_undone():
-    core = running()
+    core = running(pool(), 1)
     core.tell(events.Pause(), events.Resume())
     core.freeze(1)
     assert (core.signalled("thaw"), core.retired) == ([1], [])
 
 
 def test_a_cancel_reaches_a_frozen_job_on_a_machine_that_is_being_held():
-    core = running()
+    core = running(pool(), 1)
     core.tell(events.Pause())
     core.freeze(1)
     core.tell(events.Cancel())
@@ -134,7 +125,7 @@ def test_down_does_not_wait_for_the_rest_of_the_run_to_hold_a_machine_with_a_fro
 
 
 def test_a_job_that_is_paused_again_as_it_thaws_is_not_taken_for_frozen():
-    core = running()
+    core = running(pool(), 1)
     core.tell(events.Pause())
     core.tell(events.AttemptFrozen(1, True), events.Resume(), events.Pause())
     assert core.retired == []
@@ -145,7 +136,7 @@ def test_a_job_that_is_paused_again_as_it_thaws_is_not_taken_for_frozen():
 
 
 def test_a_job_that_thawed_while_nobody_listened_is_shown_running():
-    core = running()
+    core = running(pool(), 1)
     core.tell(events.Pause())
     core.tell(events.AttemptFrozen(1, True), events.Resume())
     core.restart()

@@ -2,6 +2,7 @@
 
 from outhaul.core.state import RunRecord
 from outhaul.ledger.drafting import Draft, Row
+from tests.core.driver import stored
 
 
 def write_run(ledger, offers, jobs, needs=(), **record):
@@ -26,17 +27,13 @@ def write_run(ledger, offers, jobs, needs=(), **record):
 def stored_fields(state):
     """All that the ledger should keep of a state."""
 
-    def fields(record, last):
-        names = record.__slots__[: record.__slots__.index(last) + 1]
-        return {name: getattr(record, name) for name in names}
-
     def attempt_fields(attempt):
-        return {**fields(attempt, "evicted"), "job": attempt.job.index, "machine": attempt.machine.id}
+        return {**stored(attempt), "job": attempt.job.index, "machine": attempt.machine.id}
 
     run = state.run
     return {
         "run": (run.id, run.force, run.max_losses, run.budget, run.cancelled, run.worked, run.next_attempt),
-        "jobs": [fields(job, "spent") for job in state.jobs],
-        "machines": [fields(machine, "leaving") for machine in state.machines.values()],
+        "jobs": [stored(job) for job in state.jobs],
+        "machines": [stored(machine) for machine in state.machines.values()],
         "attempts": {number: attempt_fields(attempt) for number, attempt in state.attempts.items()},
     }
