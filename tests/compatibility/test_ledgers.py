@@ -1,18 +1,19 @@
 import sqlite3
 from contextlib import closing
-from pathlib import Path
 
 from outhaul.core import events, reactor
+from outhaul.home import Home
 from outhaul.ledger.book import Book
 from outhaul.ledger.database import Ledger
 from outhaul.ledger.entry import Entry
+from tests.compatibility.sample import SAMPLES, restore
 
-SAMPLES = Path(__file__).parent / "samples"
 
-
-def test_a_run_in_a_ledger_of_format_1_is_carried_on(home):
-    with closing(sqlite3.connect(home.folder() / "ledger.db")) as db:
-        db.executescript((SAMPLES / "format-1.sql").read_text())
+def test_a_run_in_a_ledger_of_format_1_is_carried_on(tmp_path):
+    restore("version-1", tmp_path)
+    home = Home(tmp_path / "home")
+    with closing(sqlite3.connect(home.path / "ledger.db")) as db:
+        db.executescript((SAMPLES / "mid-run-1.sql").read_text())
     with Ledger(home) as ledger:
         book = Book(Entry.find(ledger, "trial-0001"))
         state = book.load()

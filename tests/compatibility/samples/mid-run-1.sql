@@ -1,0 +1,22 @@
+-- A second run for the ledger of version-1, left in mid-run. Every later version must carry it on.
+INSERT INTO "attempts" VALUES(2,1,0,'trial-0001-m1',1,1,2,0,'collected','succeeded',NULL,0,1.0,2.0,1.0,0,'','',0.0,'step/0',0);
+INSERT INTO "attempts" VALUES(2,2,1,'trial-0001-m1',1,1,2,0,'running',NULL,NULL,NULL,1.5,NULL,0.0,0,'','',0.0,NULL,0);
+INSERT INTO "attempts" VALUES(2,3,2,'trial-0001-m1',1,1,2,0,'held','succeeded',NULL,0,1.0,2.5,1.5,0,'','',0.0,NULL,0);
+INSERT INTO "attempts" VALUES(2,4,3,'trial-0001-m1',1,1,2,0,'sent',NULL,NULL,NULL,NULL,NULL,0.0,0,'','',0.0,NULL,0);
+INSERT INTO "definitions" VALUES(2,0,'step/0',0,0,'','[]','[]');
+INSERT INTO "definitions" VALUES(2,1,'step/1',0,0,'','[]','[]');
+INSERT INTO "definitions" VALUES(2,2,'step/2',0,0,'','[]','[]');
+INSERT INTO "definitions" VALUES(2,3,'step/3',0,0,'','[]','[]');
+INSERT INTO "definitions" VALUES(2,4,'step/4',0,1,'0','[]','[]');
+INSERT INTO "jobs" VALUES(2,0,'succeeded',NULL,0,1,0,0,0,0,NULL,0,NULL,1,NULL,0.0);
+INSERT INTO "jobs" VALUES(2,1,'running',NULL,NULL,1,0,0,0,0,NULL,0,2,NULL,'.checkpoints/1',0.5);
+INSERT INTO "jobs" VALUES(2,2,'held','disk full',NULL,1,0,0,0,0,NULL,0,3,NULL,NULL,0.0);
+INSERT INTO "jobs" VALUES(2,3,'cancelling','cancelled',NULL,0,0,0,0,0,'cancel',0,4,NULL,NULL,0.0);
+INSERT INTO "jobs" VALUES(2,4,'waiting',NULL,NULL,0,0,0,0,0,NULL,0,NULL,NULL,NULL,0.0);
+INSERT INTO "machines" VALUES('trial-0001-m1',2,'on-demand',2.5,1.0,'ready','disk full',NULL,0.0,1.0,1,0,'','{"key":"private"}');
+INSERT INTO "notes" VALUES(1,2,3.0,'A note.');
+INSERT INTO "parts" VALUES(2,'needs',0,'[1,[2,4],0,["plugin"],1,true]');
+INSERT INTO "parts" VALUES(2,'needs',1,'[1,[],0,[],0,false]');
+INSERT INTO "parts" VALUES(2,'group',0,'{"members":[0,1],"allow_failed":true}');
+INSERT INTO "requests" VALUES(1,2,'pause','{"jobs":[1]}');
+INSERT INTO "runs" VALUES(2,'trial-0001','running',1.79818121992170429227e+09,NULL,'{"offers":[{"name":"on-demand","shape":[4,16,1],"most":1,"least":0,"idle":30.0,"price":2.5,"static":false,"fallback":false,"nodes":0}]}','{"id":"trial-0001","force":true,"max_losses":5,"budget":90.0,"cancelled":false,"worked":true,"next_attempt":5,"note":null}','{"waiting":1,"collecting":0,"succeeded":1,"running":1,"held":1,"cancelling":1}',0);
