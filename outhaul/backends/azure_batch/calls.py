@@ -37,6 +37,17 @@ _BROKEN = (
 _DAMAGED = "Md5Mismatch"
 
 
+def explain(code: str | None, message: str, values: Iterable[tuple[object, object]]) -> str:
+    """One of Azure's errors on one line, without the signature of any SAS that it quotes.
+
+    Batch's message is general, and its values say which property is wrong and why.
+    """
+    words = message.strip().partition("\n")[0].rstrip()
+    if details := "; ".join(f"{key}: {value}" for key, value in values):
+        words += f" ({details})"
+    return re.sub(r"(?<=sig=)[\w%+/=]+", "...", f"{code}: {words}" if code else words)
+
+
 class Refused(SiteError):
     """A call failed. `code` is the service's own, and `passing` says whether it may work later."""
 
@@ -52,12 +63,9 @@ class Refused(SiteError):
         self.retry_after = (
             min(float(after), 300) if (after := headers.get("Retry-After", "")).isdigit() else 0
         )
-        words = (getattr(details, "message", None) or describe(error)).strip().splitlines()[0]
-        # Batch's message is general, and its values say which property is wrong and why.
-        if values := getattr(details, "details", None):
-            words += f" ({'; '.join(f'{value.code}: {value.message}' for value in values)})"
-        words = re.sub(r"\?\S*sig=\S*", "", words)
-        super().__init__(f"cannot {doing}: {self.code + ': ' if self.code else ''}{words}")
+        message = getattr(details, "message", None) or describe(error)
+        values = [(value.code, value.message) for value in getattr(details, "details", None) or ()]
+        super().__init__(f"cannot {doing}: {explain(self.code, message, values)}")
 
 
 class Pace:

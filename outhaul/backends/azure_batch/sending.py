@@ -14,7 +14,7 @@ from azure.batch.aio import BatchClient
 from outhaul.backends.azure_batch import resources
 from outhaul.backends.azure_batch.answers import word
 from outhaul.backends.azure_batch.bundles import Bundle, Bundler
-from outhaul.backends.azure_batch.calls import JOB_IS_OVER, Pace, Refused, for_each
+from outhaul.backends.azure_batch.calls import JOB_IS_OVER, Pace, Refused, explain, for_each
 from outhaul.backends.azure_batch.container import FOR_EVER, Container
 from outhaul.backends.azure_batch.following import Follower
 from outhaul.backends.azure_batch.sizes import NodeSize
@@ -155,16 +155,13 @@ class Sender:
             for entry in entries:
                 result = results.get(entry[0].task)
                 status = word(result.status) if result else "servererror"
-                problem = result.error if result else None
-                code = problem.code if problem else None
-                if status == "success" or code in ("TaskExists", *JOB_IS_OVER):
+                problem = (result.error if result else None) or models.BatchError()
+                if status == "success" or problem.code in ("TaskExists", *JOB_IS_OVER):
                     continue
                 if status != "clienterror":
                     again.append(entry)
                     continue
-                words = problem.message.value if problem and problem.message else None
-                reason = f"Batch refused its task: {code}: {(words or 'no reason given').splitlines()[0]}"
-                refused.update(dict.fromkeys(entry[0].unended, reason))
+                refused.update(dict.fromkeys(entry[0].unended, _refusal(problem)))
                 self._follower.journals.disown(entry[0])
             if entries := [entry for entry in again if not entry[0].closed]:
                 await asyncio.sleep(pace.next())
@@ -175,3 +172,9 @@ class Sender:
             "add tasks", lambda: self._client.create_task_collection(job, group), FOR_EVER
         )
         return {result.task_id: result for result in reply.result_values or ()}
+
+
+def _refusal(problem: models.BatchError) -> str:
+    message = problem.message.value if problem.message else None
+    values = [(detail.key, detail.value) for detail in problem.error_values or ()]
+    return f"Batch refused its task: {explain(problem.code, message or 'no reason given', values)}"

@@ -94,6 +94,10 @@ async def test_the_survey_offers_the_whole_pool_and_creates_nothing(lab):
         ({"batch_key": WRONG_KEY}, "target.endpoint", "AuthenticationFailed"),
         ({"storage_key": WRONG_KEY}, "target.storage", "cannot use Blob storage"),
         ({"batch_key": "not base64!"}, "target", "not base64"),
+        ({"subnet": "/subscriptions/s", "batch_key": WRONG_KEY}, "target.batch_key", "not accept a key"),
+        # The key in the environment is passed over, and this testbed has no https.
+        ({"subnet": "/subscriptions/s"}, "target", "Entra ID needs https"),
+        ({"image": "/subscriptions/s"}, "target", "Entra ID needs https"),
         ({"pool": "absent"}, "target.pool", "PoolNotFound"),
         ({"pool": "empty"}, "target.pool", "has no nodes"),
         ({"slots": 9}, "target.slots", "at most 8 slots"),

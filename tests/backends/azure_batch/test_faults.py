@@ -1,6 +1,7 @@
 """A Batch site when Azure, or someone with the portal open, gets in the way."""
 
 import asyncio
+import threading
 import time
 
 import pytest
@@ -170,6 +171,28 @@ async def test_in_a_partly_refused_bulk_add_each_task_gets_its_own_answer(lab, c
         assert len(controller.of(Ended)) == 2
 
 
+@pytest.mark.parametrize("whole_call", [True, False])
+async def test_a_refusal_gives_batchs_details_and_no_signature(lab, whole_call):
+    def refusal():
+        values = {"PropertyName": "value", "PropertyValue": '{"token": "sp=r&sig=c2VjcmV0%3D"}'}
+        return Refusal(400, "InvalidPropertyValue", "It is invalid.\nRequestId:1", values=values)
+
+    def refuse_call():
+        raise refusal()
+
+    async with lab.controller() as controller:
+        if whole_call:
+            lab.batch.faults.add("create_task_collection", action=refuse_call)
+            with pytest.raises(SiteError) as caught:
+                await controller.site.submit([order(1)])
+            reason = str(caught.value)
+        else:
+            lab.batch.refuse_task = lambda task: refusal()
+            reason = (await controller.site.submit([order(1)]))[1]
+    assert "InvalidPropertyValue: It is invalid. (PropertyName: value; PropertyValue: " in reason
+    assert "c2VjcmV0" not in reason
+
+
 async def test_more_tasks_than_one_call_takes_are_all_added(lab):
     lab.batch.allocation_fails = True
     lab.batch.faults.add("create_task_collection", 413, "RequestBodyTooLarge", times=1)
@@ -208,6 +231,18 @@ async def test_a_node_outlives_a_failed_upload_and_the_pool_then_empties_with_no
         (end,) = await controller.ends(1)
         assert (await controller.files(end))["out.txt"] == b"done\n"
     assert lab.starts() == [1]
+
+
+async def test_a_task_that_cannot_hear_a_cancel_is_named_and_keeps_its_node(lab):
+    async with lab.controller(poll=0.02) as controller:
+        await controller.start(lab.gated(1))
+        deaf = lab.bed.storage.faults.add("node GET signals", 403, "AuthenticationFailed")
+        controller.site.signal([1], "cancel")
+        await controller.report(Notice, text="does not answer the cancel")
+        assert controller.of(Ended) == []
+        assert [task.wire["state"] for task in lab.job.tasks.values()] == ["running"]
+        deaf.clear()
+        assert await controller.outcomes(1) == ["cancelled"]
 
 
 async def test_uploads_that_are_damaged_on_their_way_are_sent_again(lab, tmp_path):
@@ -426,6 +461,21 @@ async def test_nothing_is_left_whichever_call_of_provisioning_fails(lab, call, a
             await controller.site.provision([])
         await controller.site.destroy()
     assert lab.bed.leftovers() == []
+
+
+async def test_teardown_waits_for_a_call_that_a_cancelled_provision_left_under_way(lab):
+    """Otherwise the Batch job would be made after it was deleted."""
+    release = threading.Event()
+    slow = lab.batch.faults.add("create_job", None, action=lambda: release.wait(120))
+    async with lab.controller(provision=False) as controller:
+        provisioning = asyncio.create_task(controller.site.provision([]))
+        await eventually(lambda: slow.hits)
+        provisioning.cancel()
+        destroying = asyncio.create_task(controller.site.destroy())
+        early, _ = await asyncio.wait([destroying], timeout=1)
+        release.set()
+        await destroying
+    assert (early, lab.bed.leftovers()) == (set(), [])
 
 
 @pytest.mark.parametrize(

@@ -195,6 +195,15 @@ async def test_a_plugin_is_set_up_once_on_each_node_after_the_targets_setup(lab,
     assert len(lab.pool.nodes) == 2
 
 
+async def test_what_a_plugins_setup_puts_in_home_is_there_for_later_tasks(lab, tmp_path):
+    tool = plugin(tmp_path, "echo kept > ~/note")
+    async with lab.controller(plugins=[tool], max_machines=1) as controller:
+        plugins = {"tool": await controller.site.stage_plugin(tool)}
+        await controller.run(order(1, plugins=plugins))
+        (end,) = await controller.run(order(2, "cat ~/note > out.txt", plugins=plugins))
+        assert (await controller.files(end))["out.txt"] == b"kept\n"
+
+
 async def test_a_plugin_whose_setup_fails_is_reported_with_its_log(lab, tmp_path):
     tool = plugin(tmp_path, "echo no compiler; exit 4")
     async with lab.controller(plugins=[tool]) as controller:

@@ -8,13 +8,14 @@ from dataclasses import dataclass, field
 
 
 class Refusal(Exception):
-    """An error reply."""
+    """An error reply. `values` are the details that Batch adds to its message."""
 
-    def __init__(self, status, code, message="", headers=None):
+    def __init__(self, status, code, message="", headers=None, values=None):
         super().__init__(message or code)
         self.status = status
         self.code = code
         self.headers = headers or {}
+        self.values = values or {}
 
 
 @dataclass

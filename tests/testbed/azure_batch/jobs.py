@@ -93,10 +93,7 @@ class Job:
         return self.service.pools.get(self.wire["poolInfo"]["poolId"].lower())
 
     def variables(self, task):
-        common = {
-            item["name"]: item.get("value", "") for item in self.wire.get("commonEnvironmentSettings", ())
-        }
-        return {"AZ_BATCH_JOB_ID": self.id, "AZ_BATCH_TASK_ID": task, **common}
+        return {"AZ_BATCH_JOB_ID": self.id, "AZ_BATCH_TASK_ID": task}
 
     def require_open(self):
         if code := _CLOSED.get(self.wire["state"]):

@@ -26,7 +26,7 @@ _PROPERTIES = {
     ),
     "job": (
         "id poolInfo",
-        "displayName metadata jobPreparationTask jobReleaseTask commonEnvironmentSettings",
+        "displayName metadata jobPreparationTask jobReleaseTask",
     ),
     "task": ("id commandLine", f"displayName requiredSlots constraints {_COMMAND}"),
 }
@@ -45,7 +45,9 @@ def _check(kind, body):
 
 
 def error_body(refusal):
-    return {"code": refusal.code, "message": {"lang": "en-US", "value": str(refusal)}}
+    body = {"code": refusal.code, "message": {"lang": "en-US", "value": str(refusal)}}
+    values = [{"key": key, "value": value} for key, value in refusal.values.items()]
+    return body | ({"values": values} if values else {})
 
 
 class Service:
@@ -65,7 +67,6 @@ class Service:
         """While this is clear, jobs stay disabling, enabling, terminating or deleting."""
         self._background = set()
         self._spellings = itertools.cycle((str, str.lower))
-        self._skew = 0
         self.reset()
         self._ticking = self.spawn(self._tick())
 
@@ -73,7 +74,6 @@ class Service:
         """Put back everything that a test may set."""
         self.faults.reset()
         self.transitions.set()
-        self.changes = 0
         self.added = []
         self.page_size = 1000
         self.core_quota = 1000
@@ -99,7 +99,6 @@ class Service:
         self._skew += seconds
 
     def move(self, wire, state):
-        self.changes += 1
         if "state" in wire and "vmSize" not in wire:
             wire.update(previousState=wire["state"], previousStateTransitionTime=wire["stateTransitionTime"])
         wire.update(state=state, stateTransitionTime=stamp(self.now()))
