@@ -5,7 +5,7 @@ import threading
 import time
 from abc import ABC, abstractmethod
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 from tests.testbed import cloud_init
@@ -33,8 +33,8 @@ class Faults:
     """The account may have this many VMs."""
     launch_error: str | None = None
     """Each launch is accepted, and then fails with this text."""
-    disk: int | None = None
-    """The free bytes of each new VM."""
+    soft_delete: bool = False
+    """OpenStack keeps a deleted server, unlisted and SOFT_DELETED, until it is deleted by force."""
     delay: float = 1.0
     """How long a call takes to act, when its caller died during it."""
 
@@ -44,7 +44,7 @@ class Request:
     method: str
     path: str
     headers: dict
-    body: bytes = b""
+    body: bytes
 
 
 @dataclass(frozen=True)
@@ -150,8 +150,6 @@ class CloudBed(ABC):
         self._born[name] = time.monotonic()
         self.user_data[name] = user_data
         cloud_init.apply(vm, user_data)
-        if self.faults.disk is not None:
-            vm.limit_disk(self.faults.disk)
         vm.start()
         return vm
 
@@ -204,9 +202,8 @@ class CloudBed(ABC):
 class _Front(BaseHTTPRequestHandler):
     def _serve(self):
         headers = {name.title(): value for name, value in self.headers.items()}
-        request = Request(self.command, self.path, headers)
-        request = replace(request, body=self.rfile.read(int(headers.pop("Content-Length", 0))))
-        if response := self.server.answer(request):
+        body = self.rfile.read(int(headers.pop("Content-Length", 0)))
+        if response := self.server.answer(Request(self.command, self.path, headers, body)):
             with suppress(ConnectionError):
                 self.send_response(response.status)
                 self.send_header("Content-Type", response.content_type)

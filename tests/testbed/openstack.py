@@ -13,8 +13,16 @@ from tests.testbed import control_plane
 from tests.testbed.cloud import CloudBed, Response, forward
 from tests.testbed.control_plane import settings
 from tests.testbed.processes import until
+from tests.testbed.vm import Vm
 
 STATES = {"ACTIVE": "running", "SHUTOFF": "stopped"}
+ACTIONS = {
+    "DELETE servers": Vm.terminate,
+    "forceDelete": Vm.terminate,
+    "os-stop": Vm.stop,
+    "os-start": Vm.start,
+    "unpause": Vm.start,
+}
 DEFAULT_QUOTA = 10
 PAGED = {"GET servers", "GET ports", "GET floatingips", "GET security-groups"}
 
@@ -26,6 +34,8 @@ class OpenStackBed(CloudBed):
         self._plane = stack.enter_context(control_plane.start(folder / "control-plane", self._fronts))
         self.admin, self.client = self._login("admin"), self._login("demo")
         """These reach the services themselves, with no faults."""
+        # Nova starts from an old copy of its database, and places nothing until the host has reported again.
+        until(lambda: all(host.state == "up" for host in self.admin.compute.hypervisors()), "Nova's host")
         self._quota = DEFAULT_QUOTA
         self.env = {"OS_CLIENT_CONFIG_FILE": str(self._plane.folder / "clouds.yaml")}
         self.target = {
@@ -87,6 +97,7 @@ class OpenStackBed(CloudBed):
         """The body of each request for a server."""
         self._errors = {}
         self._ports = {}
+        self._soft_deleted = set()
 
     def _describe(self, request):
         parts = [
@@ -111,6 +122,10 @@ class OpenStackBed(CloudBed):
             return self._refusal(404)
         if name == "POST servers":
             return self._launch(request)
+        if name == "DELETE servers" and self.faults.soft_delete:
+            self._soft_deleted.add(subject)
+            self._machines[subject].terminate()
+            return Response(204, b"")
         if name in PAGED and not subject and self.faults.page_size and "limit=" not in url.query:
             request = replace(request, path=f"{url.path}?limit={self.faults.page_size}&{url.query}")
         response = self._forward(request)
@@ -119,9 +134,7 @@ class OpenStackBed(CloudBed):
         if name == "GET servers":
             return self._rewrite(response)
         if vm := self._machines.get(subject):
-            {"DELETE servers": vm.terminate, "os-stop": vm.stop, "os-start": vm.start, "unpause": vm.start}[
-                name
-            ]()
+            ACTIONS[name](vm)
         if name == "POST floatingips":
             for vm in self.live:
                 self._connect(vm)
@@ -152,10 +165,13 @@ class OpenStackBed(CloudBed):
     def _rewrite(self, response):
         body = json.loads(response.body)
         if "servers" in body:
-            body["servers"] = [each for each in body["servers"] if not self._lagging(each["id"])]
+            listed = (each for each in body["servers"] if each["id"] not in self._soft_deleted)
+            body["servers"] = [each for each in listed if not self._lagging(each["id"])]
         for server in body.get("servers", [body.get("server")]):
             if "fault" in server and server["id"] in self._errors:
                 server["fault"]["message"] = self._errors[server["id"]]
+            if server["id"] in self._soft_deleted:
+                server["status"] = "SOFT_DELETED"
         return replace(response, body=json.dumps(body).encode())
 
     def _connect(self, vm):
@@ -163,7 +179,7 @@ class OpenStackBed(CloudBed):
         port = network.get_port(self._ports[vm.name])
         addresses = [fixed["ip_address"] for fixed in port.fixed_ips]
         addresses += [floating.floating_ip_address for floating in network.ips(port_id=port.id)]
-        admitted = any(
+        admitted = not port.is_port_security_enabled or any(
             (rule.port_range_min or 0) <= self.ssh_port <= (rule.port_range_max or 0)
             for group in port.security_group_ids
             for rule in network.security_group_rules(security_group_id=group, direction="ingress")
@@ -172,9 +188,8 @@ class OpenStackBed(CloudBed):
 
     def _powered_off(self, name):
         vm = self._machines[name]
-        if until(lambda: {"running", "terminated"} & {self.state(vm)}, "the server to be built") == {
-            "running"
-        }:
+        built = until(lambda: {"running", "terminated"} & {self.state(vm)}, "the server to be built")
+        if "running" in built:
             self.client.compute.stop_server(name)
 
 

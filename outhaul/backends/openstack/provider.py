@@ -162,6 +162,10 @@ class OpenStackProvider(Provider):
             return False
         return True
 
+    def purge(self, vm: str) -> None:
+        with self._client(f"purge the server {vm}") as cloud:
+            cloud.compute.delete_server(vm, force=True)
+
     def close(self) -> None:
         self._client.close()
 

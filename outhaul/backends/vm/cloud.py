@@ -80,11 +80,21 @@ class Cloud:
             try:
                 async with asyncio.timeout(self._target.boot_timeout):
                     while (status := await self.patient_status(resource.id)) and status.state != "gone":
-                        if status.deleted:
+                        if status.deleted and status.state != "ending" and not await self._purge(resource.id):
                             break
             except TimeoutError:
                 raise SiteError(f"the cloud was asked to delete {resource.id}, and still has it") from None
         return known
+
+    async def _purge(self, vm: str) -> bool:
+        """Say whether the cloud agreed. If not, it purges the VM itself in time."""
+        try:
+            await self.ask(self.provider.purge, vm)
+        except Refused as error:
+            log.info("%s", error)
+            return False
+        self.hurry()
+        return True
 
     async def sweep(self, owner: Owner) -> None:
         """Remove all that this owner has. Each removal may uncover something that came late."""

@@ -109,6 +109,10 @@ class Provider(ABC):
     def remove(self, resource: Resource) -> bool:
         """Remove it, or for a VM begin to. Say whether the cloud knew of it."""
 
+    def purge(self, vm: str) -> None:
+        """Ask for a VM that is `deleted` to go for good, which frees what was made for it."""
+        raise Refused(f"this cloud cannot purge {vm}")
+
     @abstractmethod
     def close(self) -> None:
         """Drop connections."""

@@ -109,6 +109,13 @@ async def test_failed_setup_shows_its_log(ec2, tmp_path, settings, message):
             await driver.provisioned()
 
 
+async def test_jobs_have_the_groups_that_setup_gave_their_user(ec2, tmp_path):
+    """Groups are fixed at login, and the controller first logs in while `setup` runs."""
+    setup = "until pgrep -u outhaul; do sleep 0.1; done; echo docker:x:999:outhaul >> /etc/group"
+    async with Driver(ec2.target, tmp_path, setup=setup) as driver:
+        assert await run(await driver.provisioned(), "id -Gn") == "outhaul docker\n"
+
+
 async def test_each_vm_has_its_own_pinned_key(ec2, tmp_path):
     """A cloud hands a dead VM's address to a new one. That is no mismatch, and no way into the wrong VM."""
     async with Driver(ec2.target, tmp_path) as driver:

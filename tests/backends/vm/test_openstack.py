@@ -90,3 +90,28 @@ async def test_server_that_an_operator_paused_is_woken(openstack, tmp_path):
         compute.wait_for_server(compute.get_server(site.address), "PAUSED", interval=0.2)
         assert await run(await driver.provisioned(), "echo awake") == "awake\n"
     assert "unpause" in openstack.calls
+
+
+async def test_server_that_the_cloud_keeps_after_its_deletion_is_deleted_for_good(openstack, tmp_path):
+    """While it is kept, Neutron lets no member delete its port, and so its security group."""
+    openstack.faults.soft_delete = True
+    async with Driver(openstack.target, tmp_path) as driver:
+        site = await driver.provisioned()
+        await site.destroy()
+        await driver.backend.release()
+    assert openstack.leftovers() == []
+
+
+async def test_network_without_port_security_gets_no_security_group(openstack, tmp_path):
+    neutron = openstack.client.network
+    network = neutron.create_network(name="unfiltered", is_port_security_enabled=False)
+    try:
+        neutron.create_subnet(
+            network_id=network.id, ip_version=4, cidr="127.79.0.0/24", is_dhcp_enabled=False
+        )
+        async with Driver(openstack.target, tmp_path, network="unfiltered", private=True) as driver:
+            assert await run(await driver.provisioned(), "echo up") == "up\n"
+        assert "POST security-groups" not in openstack.calls
+    finally:
+        openstack.reset()
+        neutron.delete_network(network)
