@@ -17,7 +17,7 @@ import boto3
 
 from tests.testbed.cloud import CloudBed, Response, forward
 from tests.testbed.processes import Server, reserve_port
-from tests.testbed.vm import METADATA_URL
+from tests.testbed.vm import METADATA_URL, Vm
 
 REGION = "us-east-1"
 CANONICAL = "099720109477"
@@ -36,6 +36,7 @@ REFUSALS = {
     503: (503, "Unavailable", "The service is unavailable."),
 }
 NO_ROOM = "InsufficientInstanceCapacity"
+ACTIONS = {"TerminateInstances": Vm.terminate, "StopInstances": Vm.stop, "StartInstances": Vm.start}
 ADDRESSES = {"ipAddress", "publicIp", "privateIpAddress", "dnsName", "publicDnsName", "privateDnsName"}
 
 
@@ -170,9 +171,7 @@ class Ec2Bed(CloudBed):
         response = forward(request, self._moto_port)
         if response.status == 200:
             for vm in (self._machines[each] for each in names if each in self._machines):
-                {"TerminateInstances": vm.terminate, "StopInstances": vm.stop, "StartInstances": vm.start}[
-                    name
-                ]()
+                ACTIONS[name](vm)
                 self._connect(vm)
         return response
 

@@ -1,4 +1,4 @@
-"""What the machine testbeds share: their cache, ports, waiting, and servers that end with us."""
+"""What the testbeds share: their cache, ports, waiting, and servers that end with us."""
 
 import os
 import socket

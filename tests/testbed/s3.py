@@ -87,8 +87,8 @@ def _split(url):
 
 
 @contextmanager
-def start(folder=None):
-    """Run the server. It keeps its objects in memory, so it has no use for `folder`."""
+def start():
+    """Run the server, which keeps its objects in memory."""
     command = [sys.executable, "-c", SERVER]
     environment = {**os.environ, "AWS_EC2_METADATA_DISABLED": "true"}
     with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, env=environment) as server:

@@ -9,7 +9,7 @@ import os
 import shutil
 import signal
 import subprocess
-from pathlib import Path
+from contextlib import suppress
 
 ROOT = os.geteuid() == 0
 USER = 65534 if ROOT else os.geteuid()
@@ -66,10 +66,8 @@ def _children(pid):
 def kill(process):
     """End the first process of the namespace that `process` leads to, and so all that are in it."""
     if process.returncode is None:
-        try:
+        with suppress(ProcessLookupError):
             os.killpg(process.pid, signal.SIGKILL)
-        except ProcessLookupError:
-            return
 
 
 class Sandbox:
@@ -143,7 +141,7 @@ class Sandbox:
         await asyncio.to_thread(_remove, self.disk)
 
 
-def _remove(disk: Path):
+def _remove(disk):
     if not ROOT:
         subprocess.run(["chmod", "-R", "u+rwX", disk], capture_output=True)
     shutil.rmtree(disk, ignore_errors=True)

@@ -78,13 +78,6 @@ def _json(body, status, headers=None):
     return web.Response(body=json.dumps(body).encode(), status=status, headers=headers)
 
 
-def _file(request, content):
-    if wanted := request.headers.get("ocp-range"):
-        first, last = wanted.removeprefix("bytes=").split("-")
-        content = content[int(first) : int(last) + 1]
-    return web.Response(body=content, content_type="application/octet-stream")
-
-
 def _handler(service, key, operation, success):
     async def perform(request):
         arguments = dict(request.match_info)
@@ -94,7 +87,7 @@ def _handler(service, key, operation, success):
         if isinstance(success, str):
             return _json(odata.page(request, success, result, service.page_size), 200)
         if isinstance(result, bytes):
-            return _file(request, result)
+            return web.Response(body=result, content_type="application/octet-stream")
         return (
             web.Response(status=success)
             if result is None
