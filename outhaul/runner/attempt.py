@@ -5,7 +5,6 @@ from __future__ import annotations
 import os
 import resource
 import signal
-import sys
 import time
 from collections.abc import Sequence
 from functools import partial
@@ -30,7 +29,6 @@ _FIRST_LOOK = 0.1
 _TIME_TO_TIDY_UP = 2.0
 _UNKILLABLE_AFTER = 30.0
 _SHUTDOWN_LAG = 1.0
-_RUSAGE_UNIT = 1 if sys.platform == "darwin" else 1024
 
 
 class Attempt:
@@ -73,10 +71,11 @@ class Attempt:
     def begin(self) -> None:
         order = self.order
         prepare = partial(files.prepare, self._layout, order, self._input_time)
-        if sum(entry.size + files.FILE_COST for entry in (*order.inputs, *order.restore)) > files.QUICK_BYTES:
-            self._supervisor.loop.in_thread(prepare, self._prepared)
-            return
         try:
+            self._supervisor.folders.make(order.attempt)
+            if files.is_slow_to_prepare(order):
+                self._supervisor.loop.in_thread(prepare, self._prepared)
+                return
             prepare()
         except (OSError, ValueError) as error:
             self._prepared(error)
@@ -84,7 +83,7 @@ class Attempt:
             self._prepared(None)
 
     def _prepared(self, error: Exception | None) -> None:
-        supervisor, attempt = self._supervisor, self.order.attempt
+        supervisor, attempt, restore = self._supervisor, self.order.attempt, self.order.restore
         if attempt not in supervisor.journal.history.open:
             supervisor.abandon(self)
             return
@@ -92,11 +91,11 @@ class Attempt:
         if error is None:
             try:
                 for name in LOGS:
-                    continued = any(entry.name == name for entry in self.order.restore)
+                    continued = restore and any(entry.name == name for entry in restore)
                     log = Log(self._layout.log(attempt, name)) if continued else supervisor.spares.take()
                     self._logs.append(log)
-                start = Start(now, self._input_time, [log.spare for log in self._logs])
-                supervisor.journal.require("start", (attempt, start))
+                stdout, stderr = self._logs
+                supervisor.journal.start(attempt, Start(now, self._input_time, (stdout.spare, stderr.spare)))
             except OSError as failure:
                 error = failure
         self.started = now
@@ -257,9 +256,7 @@ class Attempt:
         supervisor, now = self._supervisor, time.monotonic()
         self._status, self._exited, self._ended = status, now, time.time()
         self._stop_clock(now)
-        # A child starts with its parent's figure, so a smaller one says nothing about the job.
-        if usage.ru_maxrss > resource.getrusage(resource.RUSAGE_SELF).ru_maxrss:
-            self._peak = max(self._peak, usage.ru_maxrss * _RUSAGE_UNIT)
+        self._peak = max(self._peak, supervisor.peaks.of_child(usage))
         self._alone = supervisor.trees.ended_alone(self.pid, now - self._spawned)
         if self._alone and not self._may_be_shutdown():
             self._judge()
@@ -353,6 +350,8 @@ class Attempt:
 
     def _end(self, verdict: Verdict) -> None:
         self._status, self._request = self._status or 0, None
+        if verdict is SUCCEEDED and self._alone and not self._on_record:
+            self._supervisor.folders.was_brief(self.order.attempt)
         self._supervisor.with_other_ends(partial(self._list, verdict, self._leave_slot()))
 
     def _list(self, verdict: Verdict, logs: list[str | None]) -> None:

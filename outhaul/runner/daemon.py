@@ -24,6 +24,8 @@ from .loop import Loop
 from .supervisor import Report, Supervisor
 
 _REPORT_DELAY = 0.025
+_BUSY_REPORT_DELAY = 0.2
+"""Each batch costs the controller a commit. A long queue lasts a second, so it can wait this long."""
 _IDLE_EXIT = 30.0
 _STOP_PATIENCE = 5.0
 _FILES_IN_A_FRAME = 20_000
@@ -117,7 +119,7 @@ class Daemon:
             self._loop.turn()
         if self._ready:
             self._send_reports()
-            self._supervisor.journal.sync()
+            self._supervisor.journal.put_away()
 
     def _busy(self) -> bool:
         return self._ready and self._supervisor.busy
@@ -195,7 +197,8 @@ class Daemon:
 
     def _report(self, report: Report) -> None:
         if not self._reports:
-            self._loop.later(_REPORT_DELAY, self._send_reports)
+            busy = self._ready and self._supervisor.has_long_queue
+            self._loop.later(_BUSY_REPORT_DELAY if busy else _REPORT_DELAY, self._send_reports)
         self._reports.append(report)
 
     def _send_reports(self) -> None:
@@ -235,8 +238,7 @@ class Daemon:
             self._stopping = not (self._ready and self._supervisor.journal.behind)
 
     def _power_off(self) -> None:
-        self._supervisor.journal.compact()
-        self._supervisor.journal.sync()
+        self._supervisor.journal.put_away()
         try:
             os.posix_spawnp(self._power_off_command[0], list(self._power_off_command), os.environ)
         except OSError as error:

@@ -60,9 +60,14 @@ def _inside(folder: str, name: str) -> str:
     return f"{folder}/{name}"
 
 
+def is_slow_to_prepare(order: Order) -> bool:
+    if not (order.inputs or order.restore):
+        return False
+    return sum(entry.size + FILE_COST for entry in (*order.inputs, *order.restore)) > QUICK_BYTES
+
+
 def prepare(layout: Layout, order: Order, stamp: int) -> None:
     folder = layout.job(order.attempt)
-    os.mkdir(folder)
     if order.inputs or order.restore:
         entries = {_inside(folder, entry.name): entry for entry in order.inputs}
         for entry in order.restore:

@@ -133,18 +133,20 @@ class Journal:
             self._write(_lines([("format", FORMAT)]))
             self._sync_folder()
 
-    def require(self, kind: str, value: Any) -> None:
-        """Record something that must not happen unrecorded. Raises `OSError`."""
-        self._write(f"{to_json((kind, value))}\n".encode())
-        self.history.apply(kind, value)
+    def start(self, attempt: int, start: Start) -> None:
+        """Record a start, which must not happen unrecorded. Raises `OSError`."""
+        # A slot stands empty meanwhile, and the encoder would take three times as long.
+        at, input_time, (stdout, stderr), _, _ = start
+        self._write(f'["start",[{attempt},[{at},{input_time},["{stdout}","{stderr}"],0,""]]]\n'.encode())
+        self.history.open[attempt] = start
 
     def note(self, kind: str, value: Any) -> None:
         """Record something that is true whether or not the disk takes it."""
         try:
-            self.require(kind, value)
+            self._write(f"{to_json((kind, value))}\n".encode())
         except OSError:
-            self.history.apply(kind, value)
             self.behind = True
+        self.history.apply(kind, value)
 
     def accept(self, attempts: list[int]) -> None:
         """Durably. Raises `OSError`."""
@@ -159,9 +161,9 @@ class Journal:
         except OSError:
             self.behind = True
 
-    def compact(self) -> None:
+    def compact(self, beyond: int = _COMPACT_BEYOND) -> None:
         """Write the history afresh, if the file has grown long or has missed something."""
-        if not self.behind and self._offset < _COMPACT_BEYOND + 2 * self._compacted:
+        if not self.behind and self._offset < beyond + 2 * self._compacted:
             return
         draft = f"{self._path}.new"
         content = _lines([("format", FORMAT), *self.history.records()])
@@ -181,6 +183,11 @@ class Journal:
         self.behind = False
         self._sync_folder()
 
+    def put_away(self) -> None:
+        """Leave it durable, and quick to read."""
+        self.compact(_GROWTH)
+        self.sync()
+
     def _sync_folder(self) -> None:
         with suppress(OSError):
             folder = os.open(os.path.dirname(self._path), os.O_RDONLY)
@@ -194,7 +201,8 @@ class Journal:
             self._allocated += os.pwrite(self._descriptor, bytes(_GROWTH), self._allocated)
 
     def _write(self, data: bytes) -> None:
-        self._allocate(len(data))
+        if self._offset + len(data) > self._allocated:
+            self._allocate(len(data))
         done = 0
         while done < len(data):
             done += os.pwrite(self._descriptor, data[done:], self._offset + done)

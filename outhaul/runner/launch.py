@@ -7,7 +7,6 @@ import os
 import signal
 import sys
 from collections.abc import Mapping, MutableMapping, Sequence
-from contextlib import suppress
 from typing import NamedTuple
 
 from .checkpoint import shell_prefix
@@ -17,6 +16,9 @@ from .wire import Order
 
 SHELL_OPTIONS = {"bash": ("-e", "-o", "pipefail", "-c"), "sh": ("-c",)}
 _LIBRARY_PATH = "DYLD_LIBRARY_PATH" if sys.platform == "darwin" else "LD_LIBRARY_PATH"
+# An ignored signal stays ignored across exec, and a shell cannot even trap it. Naming all of them also
+# saves glibc from asking about each one.
+_SIGNALS = [int(number) for number in signal.valid_signals() - {signal.SIGKILL, signal.SIGSTOP}]
 
 
 class Settings(NamedTuple):
@@ -63,8 +65,6 @@ class Launcher:
         if has_gpus:
             self._base["CUDA_VISIBLE_DEVICES"] = ""
         self._shells: dict[str, str] = {}
-        # An ignored signal stays ignored across exec, and a shell cannot even trap it.
-        self._ignored = [one for one in signal.Signals if signal.getsignal(one) == signal.SIG_IGN]
 
     def spawn(self, order: Order, devices: Sequence[str], stdout: int, stderr: int) -> int:
         """Start the command in its folder, as the leader of a new session, and return its pid."""
@@ -99,10 +99,12 @@ class Launcher:
         )
         if HAS_PROC:
             # Python may have been built against a C library that is too old for `setsid`.
-            with suppress(NotImplementedError):
+            try:
                 return os.posix_spawn(
-                    program, argv, environment, file_actions=actions, setsid=True, setsigdef=self._ignored
+                    program, argv, environment, file_actions=actions, setsid=True, setsigdef=_SIGNALS
                 )
+            except NotImplementedError:
+                pass
         import subprocess
 
         child = subprocess.Popen(

@@ -29,7 +29,7 @@ def allow_open_logs(slots: int) -> None:
 
 class Log:
     def __init__(self, path: str, spare: str = "") -> None:
-        self.descriptor = os.open(path, os.O_WRONLY | os.O_CREAT | os.O_APPEND, 0o600)
+        self.descriptor = os.open(path, os.O_WRONLY | os.O_CREAT | os.O_APPEND, 0o666)
         self.path = path
         self.spare = spare
 

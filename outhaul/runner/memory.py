@@ -2,11 +2,15 @@
 
 from __future__ import annotations
 
+import resource
+import sys
 import time
 from collections.abc import Sequence
 
 from .machine import control_groups, read_text
 from .processes import Process, fields_of
+
+_RUSAGE_UNIT = 1 if sys.platform == "darwin" else 1024
 
 
 def proportional_size(tree: Sequence[Process]) -> int:
@@ -20,6 +24,18 @@ def proportional_size(tree: Sequence[Process]) -> int:
         else:
             total += process.resident
     return total
+
+
+class Peaks:
+    """A child starts with its parent's peak, so one that is no higher says nothing about the job."""
+
+    def __init__(self) -> None:
+        self._own = 0
+
+    def of_child(self, usage: resource.struct_rusage) -> int:
+        if usage.ru_maxrss > self._own:
+            self._own = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
+        return usage.ru_maxrss * _RUSAGE_UNIT if usage.ru_maxrss > self._own else 0
 
 
 def kill_counter() -> str:

@@ -23,12 +23,13 @@ from typing import Union
 from . import machine
 from .attempt import Attempt
 from .blobs import Blobs
+from .folders import Folders
 from .journal import Journal
 from .launch import Launcher, Settings
-from .layout import Layout, explain, free_bytes, names_in, remove
+from .layout import Layout, explain, free_bytes
 from .logs import Spares, allow_open_logs
 from .loop import Loop
-from .memory import KernelKills, kill_counter
+from .memory import KernelKills, Peaks, kill_counter
 from .queue import Queue
 from .recovery import recover
 from .trees import Trees
@@ -37,7 +38,10 @@ from .wire import LOGS, Ended, Frozen, Notice, Order, Snapshot, Started
 Report = Union[Started, Ended, Snapshot, Frozen, Notice]
 
 MOST_WAITING = 65_536
+_LONG_QUEUE = 50
+_LONGEST_SHORT_QUEUE = 1000
 _END_DELAY = 0.02
+_BUSY_END_DELAY = 0.06
 _ROOM_PATIENCE = 10.0
 _NEVER = float("inf")
 _cpu_time = getattr(time, "thread_time", time.process_time)
@@ -56,7 +60,9 @@ class Supervisor:
         self.queue = Queue(f"{layout.root}/gpus")
         self.trees = Trees(layout)
         self.spares = Spares(layout)
+        self.folders = Folders(layout, loop, self.journal.history.ended)
         self.kernel_kills = KernelKills(kill_counter())
+        self.peaks = Peaks()
         self.secrets: set[str] = set()
         self.stopping: str | None = None
         self._settings: Settings | None = None
@@ -68,15 +74,17 @@ class Supervisor:
         self._full_since = 0.0
         self._ends: list[Callable[[], None]] = []
         self._next_look = _NEVER
-        self._rubbish = self._find_rubbish()
-        self._deleting = False
-        self._delete()
         loop.on_signal(signal.SIGCHLD, self._reap)
 
     @property
     def busy(self) -> bool:
         """Whether any attempt is waiting, running or frozen."""
         return bool(self._active or self.queue.waiting)
+
+    @property
+    def has_long_queue(self) -> bool:
+        """Only jobs that are very short come in such numbers."""
+        return len(self.queue.waiting) > min(_LONG_QUEUE * self.queue.capacity.cores, _LONGEST_SHORT_QUEUE)
 
     def configure(self, settings: Settings) -> None:
         if settings == self._settings:
@@ -159,19 +167,21 @@ class Supervisor:
             self._unwanted.update(unfinished)
             self.signal(unfinished, "cancel")
         done = [attempt for attempt in attempts if attempt not in self._history.open]
+        ran, rubbish = [], []
         for attempt in done:
             ended = self._history.ended.get(attempt)
             if ended and ended.outcome != "withdrawn":
-                self._rubbish.append(self.layout.job(attempt))
+                ran.append(attempt)
                 for file in ended.files:
                     if file.path in LOGS and (file.size or ended.outcome == "lost"):
-                        self._rubbish.append(self.layout.log(attempt, file.path))
+                        rubbish.append(self.layout.log(attempt, file.path))
                 if attempt in self._history.snapshots:
-                    self._rubbish.append(f"{self.layout.snapshots}/{attempt}")
+                    rubbish.append(f"{self.layout.snapshots}/{attempt}")
         self._unwanted.difference_update(done)
         self.journal.note("forget", done)
         self.journal.compact()
-        self._delete()
+        self.folders.release(ran, wanted=len(self.queue.waiting))
+        self.folders.delete(rubbish)
 
     def recount(self, expected: Collection[int], *, only: bool) -> None:
         """Report afresh on every attempt here and every expected one. With `only`, drop the unexpected."""
@@ -242,7 +252,7 @@ class Supervisor:
     def with_other_ends(self, work: Callable[[], None]) -> None:
         """Each job leaves the processor's caches cold, so the same work costs less in a batch."""
         if not self._ends:
-            self.loop.later(_END_DELAY if self.queue.waiting else 0, self._work_on_ends)
+            self.loop.later(self._end_delay(), self._work_on_ends)
         self._ends.append(work)
 
     def check_disk(self) -> bool:
@@ -256,8 +266,7 @@ class Supervisor:
         number = attempt.order.attempt
         self._leave(attempt)
         self.queue.release(number)
-        self._rubbish += [self.layout.job(number), *(self.layout.log(number, name) for name in LOGS)]
-        self._delete()
+        self.folders.delete([self.layout.job(number), *(self.layout.log(number, name) for name in LOGS)])
         self.fill()
 
     def look_within(self, delay: float) -> None:
@@ -265,6 +274,9 @@ class Supervisor:
         if due < self._next_look:
             self._next_look = due
             self.loop.later(delay, partial(self._look, due))
+
+    def _end_delay(self) -> float:
+        return _BUSY_END_DELAY if self.has_long_queue else _END_DELAY if self.queue.waiting else 0.0
 
     def _work_on_ends(self) -> None:
         ends, self._ends = self._ends, []
@@ -323,25 +335,3 @@ class Supervisor:
             # However many processes there are, watching them takes a small share of one core.
             self.look_within(max(min(waits), min(2.0, 20 * (_cpu_time() - before))))
         self.fill()
-
-    def _find_rubbish(self) -> list[str]:
-        kept = {str(attempt) for attempt in self._history.ended}
-        folders = (self.layout.jobs, self.layout.logs, self.layout.snapshots)
-        return [
-            f"{folder}/{name}"
-            for folder in folders
-            for name in names_in(folder)
-            if name.partition(".")[0] not in kept
-        ]
-
-    def _delete(self, again: Sequence[str] = ()) -> None:
-        self._rubbish += again
-        if self._rubbish and not self._deleting:
-            paths, self._rubbish, self._deleting = self._rubbish, [], True
-            self.loop.in_thread(lambda: [path for path in paths if not remove(path)], self._deleted)
-
-    def _deleted(self, left: list[str] | Exception) -> None:
-        self._deleting = False
-        if isinstance(left, list) and left:
-            self.loop.later(60, partial(self._delete, left))
-        self._delete()

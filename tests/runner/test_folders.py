@@ -1,0 +1,87 @@
+"""A folder that goes from one job to the next is as good as a new one."""
+
+import os
+from pathlib import Path
+
+import pytest
+
+from outhaul.runner.folders import Folders
+from outhaul.runner.layout import Layout
+from tests.runner.rig import Rig, order
+
+
+class AtOnce:
+    def in_thread(self, work, done):
+        done(work())
+
+
+@pytest.fixture
+def jobs(tmp_path):
+    return tmp_path / "runs/machine/jobs"
+
+
+@pytest.fixture
+def folders(tmp_path, jobs):
+    """Attempt 1 has left a file in its folder. An open descriptor keeps that folder's number from reuse."""
+    layout = Layout(str(tmp_path), "machine")
+    layout.make()
+    folders = Folders(layout, AtOnce(), ())
+    folders.make(1)
+    (jobs / "1/.left").write_text("over")
+    descriptor = os.open(jobs / "1", os.O_RDONLY)
+    folders.is_the_first = lambda name: os.path.samestat(os.fstat(descriptor), (jobs / name).stat())
+    yield folders
+    os.close(descriptor)
+
+
+def pass_on(folders, jobs, wanted=1):
+    folders.release([1], wanted=wanted)
+    folders.make(2)
+    assert list(jobs.rglob("*")) == [jobs / "2"]
+    return folders.is_the_first("2")
+
+
+def test_a_brief_jobs_folder_is_emptied_for_the_next(folders, jobs):
+    folders.was_brief(1)
+    assert pass_on(folders, jobs)
+
+
+def test_the_folder_of_any_other_job_is_deleted(folders, jobs):
+    assert not pass_on(folders, jobs)
+
+
+def test_no_folder_is_kept_while_no_job_waits(folders, jobs):
+    folders.was_brief(1)
+    assert not pass_on(folders, jobs, wanted=0)
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        lambda path: path.chmod(0o711),
+        lambda path: os.setxattr(path, "user.a", b""),
+        lambda path: (path / "a").mkdir(),
+    ],
+    ids=["mode", "attribute", "inner folder"],
+)
+def test_a_folder_that_its_job_has_changed_is_deleted(folders, jobs, change):
+    folders.was_brief(1)
+    change(jobs / "1")
+    assert not pass_on(folders, jobs)
+
+
+def test_nothing_is_emptied_through_a_link(folders, jobs, tmp_path):
+    folders.was_brief(1)
+    (jobs / "1").rename(tmp_path / "the user's")
+    (jobs / "1").symlink_to(tmp_path / "the user's")
+    assert not pass_on(folders, jobs)
+    assert (tmp_path / "the user's/.left").read_text() == "over"
+
+
+def test_each_of_many_tiny_jobs_starts_in_an_empty_folder_of_its_own(tmp_path):
+    command = 'found=$(ls -A); echo "$(pwd -P)$found" > out; : > scratch'
+    with Rig(tmp_path).connect(slots=2) as rig:
+        rig.submit(*(order(n, command, shell="sh", outputs=["out"]) for n in range(1, 201)))
+        for n in range(1, 201):
+            assert Path(rig.contents(rig.ended(n))["out"].decode().strip()) == rig.run_folder / f"jobs/{n}"
+            rig.site.forget([n])
