@@ -7,7 +7,6 @@ The controller may die during any call, so every call can be repeated by a later
 only the machine's saved `record`. No call blocks the event loop.
 """
 
-import os
 from abc import ABC, abstractmethod
 from collections.abc import AsyncIterator, Callable, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -186,11 +185,6 @@ class Context:
     plugins: Sequence[FrozenPlugin] = ()
     """Every plugin that the run may stage."""
 
-    @classmethod
-    def of(cls, home: Home, run: str, **rest: Any) -> "Context":
-        """A context with this process's environment."""
-        return cls(home, run, environment=dict(os.environ), **rest)
-
 
 def usable_memory(nominal: int) -> int:
     """What is left for jobs once the hypervisor, the kernel and the system's services have theirs."""
@@ -256,6 +250,10 @@ class Site(ABC):
 
         `Started` may be left out for an attempt that has already ended.
         """
+
+    def path_of(self, file: FileRef) -> str | None:
+        """Where the controller's own machine has a file, for a site that is on that machine."""
+        return None
 
     @abstractmethod
     async def read(self, files: Sequence[FileRef]) -> Sequence[bytes | Exception]:

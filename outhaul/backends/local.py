@@ -14,8 +14,9 @@ from typing import Any
 from outhaul.backends.base import Backend, Context, Site, SiteError
 from outhaul.backends.runner_site import Channel, RunnerSite, Transport
 from outhaul.runner import machine as this_machine
+from outhaul.runner.layout import Layout
 from outhaul.spec.targets.local import LocalTarget
-from outhaul.values import Offer, Shape
+from outhaul.values import FileRef, Offer, Shape
 
 _BUFFER = 1 << 20
 # A machine that is swapping can be slow to answer, and there is nowhere else for its jobs to go.
@@ -95,6 +96,27 @@ class LocalTransport(Transport):
         await asyncio.sleep(0)
 
 
+class LocalSite(RunnerSite):
+    def __init__(self, context: Context, machine: str, slots: int, environment: Mapping[str, str]) -> None:
+        root = str(context.home.folder("machine"))
+        self._layout = Layout(root, machine)
+        super().__init__(
+            LocalTransport(),
+            context,
+            machine,
+            root=root,
+            identity=f"local:{socket.gethostname()}:{root}",
+            address="localhost",
+            slots=slots,
+            python=sys.executable,
+            silence=_SILENCE,
+            environment=environment,
+        )
+
+    def path_of(self, file: FileRef) -> str:
+        return self._layout.file(file.attempt, file.snapshot, file.file.path)
+
+
 class LocalBackend(Backend):
     def __init__(self, target: LocalTarget, context: Context) -> None:
         self._target = target
@@ -109,19 +131,7 @@ class LocalBackend(Backend):
     def site(
         self, machine: str, offer: Offer, record: Mapping[str, Any], save: Callable[[dict[str, Any]], None]
     ) -> Site:
-        root = str(self._context.home.folder("machine"))
-        return RunnerSite(
-            LocalTransport(),
-            self._context,
-            machine,
-            root=root,
-            identity=f"local:{socket.gethostname()}:{root}",
-            address="localhost",
-            slots=offer.shape.cores,
-            python=sys.executable,
-            silence=_SILENCE,
-            environment=self._environment,
-        )
+        return LocalSite(self._context, machine, offer.shape.cores, self._environment)
 
 
 BACKEND = LocalBackend

@@ -39,7 +39,7 @@ async def collect_garbage(
     for source in [target] if target else _cloud_runs(ledger):
         try:
             settings = await thaw_target(source, vault) if isinstance(source, Entry) else source
-            backend = open_backend(settings, Context.of(ledger.home, "gc"))
+            backend = open_backend(settings, Context(ledger.home, "gc"))
             try:
                 listed = await backend.inventory(owner or ledger.home.id)
                 fresh = [resource for resource in listed if (resource.kind, resource.id) not in seen]

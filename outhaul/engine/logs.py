@@ -75,7 +75,7 @@ class _Sites:
         entry = self._entry
         if self._backend is None:
             target = await thaw_target(entry, self._vault)
-            self._backend = open_backend(target, Context.of(entry.ledger.home, entry.id))
+            self._backend = open_backend(target, Context(entry.ledger.home, entry.id))
             self._stack.push_async_callback(self._backend.close)
         if machine not in self._sites:
             [found] = [known for known in stored_offers(entry) if known.name == offer]

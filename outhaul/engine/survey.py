@@ -82,7 +82,7 @@ class Survey:
         secrets = await find_secrets({name for step in plan.steps for name in step.secrets}, vault)
         for step in plan.steps:
             require_secrets(step.secrets, secrets, step.place)
-        backend = open_backend(target, Context.of(home, run))
+        backend = open_backend(target, Context(home, run))
         try:
             survey = cls(home, run, plan, target, await backend.survey())
         finally:

@@ -8,13 +8,13 @@ from outhaul.storage.destinations.base import Destination
 from outhaul.storage.errors import UnsafeResult
 from outhaul.storage.locations import parents
 from outhaul.storage.parcels import Parcel, check_parcel
-from outhaul.values import MANIFEST, File
+from outhaul.values import MANIFEST, File, FileRef
 
 
 class Draft:
     """After the first error, which it keeps, nothing more is done for it."""
 
-    __slots__ = ("begun", "destination", "error", "names", "parcel", "place", "received")
+    __slots__ = ("begun", "destination", "error", "names", "parcel", "place", "received", "wanted")
 
     def __init__(self, parcel: Parcel, place: str, destination: Destination) -> None:
         self.parcel = parcel
@@ -23,6 +23,8 @@ class Draft:
         self.error: Exception | None = None
         self.begun = False
         """Whether there may be something in the staging folder."""
+        self.wanted: list[File] = []
+        """The files whose content has to be fetched."""
         self.received: list[tuple[File, bytes]] = []
         """Small files that are in memory and not yet staged."""
         self.names: dict[str, str] = {}
@@ -35,14 +37,21 @@ class Draft:
     def _admit(self) -> None:
         check_parcel(self.parcel)
         files = self.parcel.files
-        self.names = {file.path: self.destination.name_for(file.path) for file in files}
+        for file in files:
+            self.names[file.path] = self.destination.name_for(file.path)
+            if file.size:
+                self.wanted.append(file)
+            elif file.sha256:
+                self.received.append((file, b""))
         if not self.destination.local:
             if self.destination.name_for(self.parcel.folder) != self.parcel.folder:
                 raise UnsafeResult(f"this store cannot hold a folder named {self.parcel.folder!r}")
             check_parcel(
                 self.parcel._replace(files=[file._replace(path=self.names[file.path]) for file in files])
             )
-        self.received = [(file, b"") for file in files if file.sha256 and not file.size]
+
+    def reference(self, file: File) -> FileRef:
+        return FileRef(self.parcel.attempt, self.parcel.snapshot, file)
 
     def fail(self, error: Exception) -> None:
         """Record an error of the destination's, or one of our own as it is."""

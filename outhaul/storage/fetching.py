@@ -10,7 +10,7 @@ from outhaul.storage.destinations.base import Writer
 from outhaul.storage.drafts import Draft, advance, clear
 from outhaul.storage.errors import UnsafeResult
 from outhaul.storage.parcels import Fetcher, check_not_longer, check_received
-from outhaul.values import File, FileRef
+from outhaul.values import File
 
 SMALL_FILE = 256 << 10
 BATCH_BYTES = 8 << 20
@@ -24,9 +24,7 @@ async def fetch(drafts: Sequence[Draft], fetcher: Fetcher) -> None:
 
     So a harvest of small results needs just the one thread that then publishes it.
     """
-    wanted = [
-        (draft, file) for draft in drafts if not draft.error for file in draft.parcel.files if file.size
-    ]
+    wanted = [(draft, file) for draft in drafts if not draft.error for file in draft.wanted]
     large = [item for item in wanted if item[1].size > SMALL_FILE]
     if large:
         queue = iter(large)
@@ -72,7 +70,7 @@ def _batches(wanted: Sequence[tuple[Draft, File]]) -> Iterator[list[tuple[Draft,
 
 async def _read(batch: Sequence[tuple[Draft, File]], fetcher: Fetcher) -> None:
     try:
-        answers = await fetcher.read([_reference(draft, file) for draft, file in batch])
+        answers = await fetcher.read([draft.reference(file) for draft, file in batch])
         if len(answers) != len(batch):
             raise UnsafeResult(f"the machine sent {len(answers)} files when asked for {len(batch)}")
     except Exception as error:
@@ -82,10 +80,6 @@ async def _read(batch: Sequence[tuple[Draft, File]], fetcher: Fetcher) -> None:
             draft.error = draft.error or answer
         elif not draft.error:
             draft.received.append((file, answer))
-
-
-def _reference(draft: Draft, file: File) -> FileRef:
-    return FileRef(draft.parcel.attempt, draft.parcel.snapshot, file)
 
 
 async def _stream_each(queue: Iterator[tuple[Draft, File]], fetcher: Fetcher) -> None:
@@ -102,7 +96,7 @@ async def _stream_each(queue: Iterator[tuple[Draft, File]], fetcher: Fetcher) ->
 
 
 async def _stream(draft: Draft, file: File, fetcher: Fetcher, sink: "_Sink") -> None:
-    chunks = fetcher.stream(_reference(draft, file))
+    chunks = fetcher.stream(draft.reference(file))
     gathered: list[bytes] = []
     size = passed_on = 0
     try:

@@ -14,10 +14,12 @@ from outhaul.errors import BadInput, OuthaulError
 from outhaul.home import Home
 from outhaul.storage.checks import differences
 from outhaul.storage.destinations import open_destination
+from outhaul.storage.destinations.folder import Folder
 from outhaul.storage.drafts import Draft, clear
 from outhaul.storage.errors import DestinationError, cause
 from outhaul.storage.fetching import fetch
 from outhaul.storage.index import INDEX, ForeignIndex, IndexRow, read_index, render_index
+from outhaul.storage.linking import CAN_LINK, Linker
 from outhaul.storage.locations import BOOKKEEPING, escape, locate, parents
 from outhaul.storage.locks import LEASE_SECONDS, Locks
 from outhaul.storage.manifest import Manifest, NotAManifest
@@ -42,6 +44,9 @@ class ResultStore:
         self._run = run
         self._locks = Locks(self._destination, home, run)
         self._staging = f"{BOOKKEEPING}/staging/{_plain(run)}"
+        self._linker: Linker | None = None
+        if CAN_LINK and isinstance(self._destination, Folder):
+            self._linker = Linker(self._destination, self._scratch)
         self._token = os.urandom(4).hex()
         self._numbers = count()
         self._writing = False
@@ -84,12 +89,20 @@ class ResultStore:
             for parcel in parcels
         ]
         try:
+            await self._link(drafts, fetcher)
             await fetch(drafts, fetcher)
         except asyncio.CancelledError:
+            for draft in drafts:
+                draft.fail(DestinationError("the delivery was cancelled"))
             asyncio.get_running_loop().run_in_executor(None, clear, drafts)
             raise
         await asyncio.to_thread(self._publish, drafts, closings)
         return [draft.error for draft in drafts]
+
+    async def _link(self, drafts: Sequence[Draft], fetcher: Fetcher) -> None:
+        wanted = (draft.reference(file) for draft in drafts for file in draft.wanted)
+        if self._linker and (first := next(wanted, None)) and fetcher.path_of(first):
+            await asyncio.to_thread(self._linker.link, drafts, fetcher.path_of)
 
     def _publish(self, drafts: Sequence[Draft], closings: int) -> None:
         waiting = [draft for draft in drafts if not draft.error]

@@ -2,6 +2,8 @@ import asyncio
 import os
 from contextlib import aclosing
 
+import pytest
+
 from outhaul.backends import open_backend
 from outhaul.backends.base import Context, Ended
 from outhaul.home import Home
@@ -38,3 +40,11 @@ def test_a_local_job_inherits_the_environment_of_the_run_and_not_of_the_process(
 
     assert asyncio.run(run()) == [b"yes\n"]
     assert not list(tmp_path.glob("machine/runs/*"))
+
+
+@pytest.mark.slow
+def test_a_local_jobs_output_comes_home_without_being_copied(project):
+    project.write({"command": "echo data > out; stat -c %i out", "outputs": ["out"]})
+    project.cli("run", "jobs.yaml")
+    status = (project.results / "jobs/out").stat()
+    assert (status.st_ino, status.st_nlink) == (int(project.read("jobs/stdout.log")), 1)

@@ -42,6 +42,9 @@ class Machine:
     def deliver(self, store, *parcels):
         return asyncio.run(store.deliver(parcels, self))
 
+    def path_of(self, file):
+        return None
+
     async def read(self, files):
         self.reads.append(files)
         return [self.disk[file.attempt, file.file.path] for file in files]

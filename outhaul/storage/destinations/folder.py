@@ -101,7 +101,8 @@ class Folder(Destination):
     def put(self, path: str, data: bytes, executable: bool = False) -> None:
         descriptor = self._create(path, executable)
         try:
-            _write(descriptor, data)
+            if data:
+                _write(descriptor, data)
         finally:
             os.close(descriptor)
 
@@ -126,6 +127,10 @@ class Folder(Destination):
 
     def move(self, source: str, target: str) -> None:
         with_parents(self._root + target, lambda full: os.rename(self._root + source, full))
+
+    def link(self, source: str, target: str) -> None:
+        """Give the file at an absolute path a second name."""
+        with_parents(self._root + target, lambda full: os.link(source, full))
 
     def rename_folder(self, source: str, target: str) -> bool:
         try:

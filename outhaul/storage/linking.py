@@ -1,0 +1,96 @@
+"""Staging a file that is on the results' own file system already, with a hard link in place of a copy.
+
+The machine keeps its own name for the file until the ledger has the result, just as it keeps an original.
+"""
+
+import hashlib
+import os
+import stat
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+
+from outhaul.storage.destinations.folder import Folder
+from outhaul.storage.drafts import Draft
+from outhaul.storage.remote import CHUNK
+from outhaul.values import File, FileRef
+
+CAN_LINK = hasattr(os, "listxattr")
+_READ = os.O_RDONLY | os.O_NONBLOCK | os.O_NOFOLLOW
+
+
+def _traits(descriptor: int, status: os.stat_result) -> tuple[object, ...]:
+    """What decides who may use a file. Access lists and security labels are among its attributes."""
+    attributes = {name: os.getxattr(descriptor, name) for name in os.listxattr(descriptor)}
+    return status.st_dev, status.st_mode, status.st_uid, status.st_gid, attributes
+
+
+def _is_behind_a_link(path: str, depth: int) -> bool:
+    for _ in range(depth):
+        path = path.rpartition("/")[0]
+        if not stat.S_ISDIR(os.lstat(path).st_mode):
+            return True
+    return False
+
+
+class Linker:
+    """Links only a file that is the job's alone, and that nobody could tell from a copy."""
+
+    def __init__(self, destination: Folder, scratch: Callable[[str], str]) -> None:
+        self._destination = destination
+        self._scratch = scratch
+        self._copies: dict[bool, tuple[object, ...]] = {}
+
+    def link(self, drafts: Sequence[Draft], path_of: Callable[[FileRef], str | None]) -> None:
+        """Stage and verify what can be linked. The rest stays wanted, and fetching it finds any fault."""
+        for draft in drafts:
+            draft.wanted = [
+                file
+                for file in draft.wanted
+                if draft.error or not self._link(draft, file, path_of(draft.reference(file)))
+            ]
+
+    def _link(self, draft: Draft, file: File, source: str | None) -> bool:
+        if source is None:
+            return False
+        try:
+            if _is_behind_a_link(source, file.path.count("/") + 1):
+                return False
+            descriptor = os.open(source, _READ)
+            try:
+                status = os.fstat(descriptor)
+                if status.st_nlink != 1 or status.st_size != file.size:
+                    return False
+                if _traits(descriptor, status) != self._of_a_copy(file.executable):
+                    return False
+                if not _has_content(descriptor, file, draft):
+                    return False
+                os.utime(descriptor)
+            finally:
+                os.close(descriptor)
+            draft.begin()
+            self._destination.link(source, f"{draft.place}/{file.path}")
+        except OSError:
+            return False
+        return True
+
+    def _of_a_copy(self, executable: bool) -> tuple[object, ...]:
+        if executable not in self._copies:
+            model = self._scratch("model")
+            self._destination.put(model, b"", executable)
+            descriptor = os.open(f"{self._destination.url}/{model}", _READ)
+            try:
+                self._copies[executable] = _traits(descriptor, os.fstat(descriptor))
+            finally:
+                os.close(descriptor)
+                with suppress(OSError):
+                    self._destination.remove(model)
+        return self._copies[executable]
+
+
+def _has_content(descriptor: int, file: File, draft: Draft) -> bool:
+    digest, left = hashlib.sha256(), file.size
+    # A delivery that is cancelled must not wait for the end of a large file.
+    while left and not draft.error and (block := os.read(descriptor, min(left, CHUNK))):
+        digest.update(block)
+        left -= len(block)
+    return digest.hexdigest() == file.sha256
