@@ -9,7 +9,7 @@ from typing import Any, Literal, NamedTuple
 from outhaul.ledger.book import Book
 from outhaul.values import Checkpoint, FrozenPlugin, Output, Source
 
-_canonical = json.JSONEncoder(separators=(",", ":"), sort_keys=True).encode
+_canonical = json.JSONEncoder(separators=(",", ":"), sort_keys=True, check_circular=False).encode
 
 # A manifest names each input file of a small set, and gives one hash for a large one.
 LISTED_FILES = 20
@@ -78,7 +78,7 @@ class Definition(NamedTuple):
 
 
 def merged_summary(sets: Sequence[FileSet]) -> dict[str, str]:
-    return {name: key for files in sets for name, key in files.summary.items()}
+    return {name: key for files in sets for name, key in files.summary.items()} if sets else {}
 
 
 def what_changed(identity: Mapping[str, Any], manifest: Mapping[str, Any]) -> str:
@@ -105,12 +105,12 @@ class Definitions:
 
     def read(self, indexes: Sequence[int]) -> dict[int, Definition]:
         found = {}
-        for index, row in self._book.definitions(indexes).items():
-            command, shell, env, inputs, outputs, time, checkpoint = json.loads(row.recipe)
+        for index, job, step, values, recipe in self._book.definitions(indexes):
+            command, shell, env, inputs, outputs, time, checkpoint = recipe
             found[index] = Definition(
-                row.id,
-                self.steps[row.step],
-                json.loads(row.parameters),
+                job,
+                self.steps[step],
+                values,
                 command if isinstance(command, str) else tuple(command),
                 shell,
                 env,

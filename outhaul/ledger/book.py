@@ -10,7 +10,6 @@ from outhaul.core.records import Attempt, Demand, Job, Machine, Need, Needs
 from outhaul.core.state import RunRecord, State
 from outhaul.core.teardown import may_destroy
 from outhaul.ledger.database import encode, storable
-from outhaul.ledger.drafting import Row
 from outhaul.ledger.entry import ENDED, Entry
 from outhaul.values import Offer, Shape
 
@@ -47,12 +46,15 @@ class Book:
         query = "SELECT value FROM parts WHERE run = ? AND kind = ? AND number = ?"
         return json.loads(self._ledger.rows(query, self._key, kind, number)[0][0])
 
-    def definitions(self, indexes: Sequence[int]) -> dict[int, Row]:
-        query = (
-            "SELECT job, id, step, needs, groups, parameters, recipe FROM definitions"
-            " WHERE run = ? AND job IN (SELECT value FROM json_each(?))"
-        )
-        return {row[0]: Row(*row) for row in self._ledger.rows(query, self._key, encode(indexes))}
+    def definitions(self, indexes: Sequence[int]) -> Iterator[tuple[int, str, int, list[str], list[Any]]]:
+        """Each job's index, id, step, parameters and recipe."""
+        query = """SELECT job, id, step, parameters, recipe FROM definitions
+                   WHERE run = ? AND job IN (SELECT value FROM json_each(?))"""
+        rows = self._ledger.rows(query, self._key, encode(indexes))
+        # One document is decoded several times faster than many small ones.
+        decoded = json.loads(f"[{','.join([f'[{row[3]},{row[4]}]' for row in rows])}]")
+        for (index, job, step, _, _), (parameters, recipe) in zip(rows, decoded, strict=True):
+            yield index, job, step, parameters, recipe
 
     def steps_with_work(self) -> list[int]:
         """Those with a job that may yet have to start."""
@@ -192,8 +194,8 @@ class Book:
 def _job_row(job: Job) -> tuple[object, ...]:
     return (
         job.index, job.state, storable(job.reason), job.exit_code, job.attempts, job.failures, job.losses,
-        job.memory_rung, job.time_rung, job.wish, job.reused, job.current, job.last, job.checkpoint,
-        job.spent,
+        job.memory_rung, job.time_rung, job.wish, int(job.reused), job.current, job.last,
+        job.checkpoint, job.spent,
     )  # fmt: skip
 
 
@@ -202,7 +204,7 @@ def _attempt_row(attempt: Attempt) -> tuple[object, ...]:
         attempt.id, attempt.job.index, attempt.machine.id, attempt.number, *attempt.demand.shape,
         attempt.state, attempt.outcome, storable(attempt.reason), attempt.exit_code, attempt.started,
         attempt.ended, attempt.seconds, attempt.peak_memory, storable(attempt.node),
-        storable(attempt.stderr_tail), attempt.spent, attempt.folder, attempt.evicted,
+        storable(attempt.stderr_tail), attempt.spent, attempt.folder, int(attempt.evicted),
     )  # fmt: skip
 
 

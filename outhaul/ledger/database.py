@@ -14,6 +14,9 @@ from outhaul.ledger.schema import FORMAT, TABLES
 
 BUSY_SECONDS = 120
 
+# Without an adapter, the module searches for one at each NULL, which doubles the cost of storing a row.
+sqlite3.register_adapter(type(None), lambda nothing: nothing)
+
 encode = json.JSONEncoder(separators=(",", ":")).encode
 
 

@@ -8,6 +8,7 @@ from outhaul.storage.destinations.base import Destination
 from outhaul.storage.destinations.folder import Folder
 from outhaul.storage.errors import cause
 from outhaul.storage.manifest import Manifest
+from outhaul.storage.parcels import EMPTY_SHA256
 from outhaul.storage.remote import CHUNK
 from outhaul.storage.sources import measure
 from outhaul.values import File
@@ -50,8 +51,8 @@ def _local_difference(destination: Folder, path: str, file: File) -> str | None:
             return _resized(status.st_size, file)
         if file.size > CHUNK:
             return None if measure(destination.chunks(path))[0] == file.sha256 else _ALTERED
-        content = destination.get(path) if file.size else b""
-        return None if hashlib.sha256(content).hexdigest() == file.sha256 else _ALTERED
+        found = hashlib.sha256(destination.get(path)).hexdigest() if file.size else EMPTY_SHA256
+        return None if found == file.sha256 else _ALTERED
     except (FileNotFoundError, NotADirectoryError):
         return _MISSING
     except OSError as error:

@@ -13,7 +13,7 @@ _FILE = re.compile(r"(?:file|local)://(?:localhost(?=/))?")
 _LINK = re.compile(r"::(?=[A-Za-z][A-Za-z0-9+.-]*://)")
 _USER = re.compile(r"(?<=://)[^/\s]*@")
 _QUERY = re.compile(r"(://[^?\s]*)\?[^\s'\"]*=[^\s'\"]*")
-_BAD_PART = re.compile(r"(?:\A|/)\.{0,2}(?:/|\Z)|\0")
+_BAD_PARTS = frozenset(("", ".", ".."))
 
 
 def local_path(location: str) -> str | None:
@@ -61,7 +61,7 @@ def escape(name: str) -> str:
 
 def stays_inside(path: str) -> bool:
     """Whether this is a relative path in its plainest form, which a file system can hold."""
-    if _BAD_PART.search(path):
+    if "\0" in path or not _BAD_PARTS.isdisjoint(path.split("/")):
         return False
     if not path.isascii():
         try:

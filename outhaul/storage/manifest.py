@@ -1,10 +1,13 @@
 """`outhaul.json`: what a result holds and how it was made. A folder without one is not a result."""
 
 import json
+import math
 import re
 from collections.abc import Mapping, Sequence
 from json.encoder import encode_basestring
 from typing import Any, NamedTuple
+
+from pydantic_core import from_json
 
 from outhaul.errors import NewerFormat
 from outhaul.storage.locations import stays_inside
@@ -16,6 +19,14 @@ is_sha256 = re.compile(r"[0-9a-f]{64}").fullmatch
 
 # `indent` would select the encoder that is written in Python, which is several times slower.
 _encode = json.JSONEncoder(ensure_ascii=False, check_circular=False).encode
+
+
+def _decode(content: bytes) -> Any:
+    try:
+        return from_json(content)
+    except ValueError:
+        # This one is slower, but reads the lone surrogates that stand for a name's undecodable bytes.
+        return json.loads(content.decode())
 
 
 class NotAManifest(ValueError):
@@ -40,7 +51,7 @@ class Manifest:
         self.content = content
         self._stored: dict[str, Stored] = {}
         try:
-            self.data: dict[str, Any] = json.loads(content.decode())
+            self.data: dict[str, Any] = _decode(content)
             if self.data["format"] > FORMAT:
                 raise NewerFormat(place, self.data["format"], FORMAT)
             self.files: Sequence[File] = [self._file(entry) for entry in self.data["files"]]
@@ -75,12 +86,21 @@ def encode_manifest(about: Mapping[str, Any], files: Sequence[File], stored: Map
     lines = [f'{{\n  "format": {FORMAT}']
     for key, value in about.items():
         if key != "format" and key != "files":
-            text = repr(value) if type(value) is int else "null" if value is None else _encode(value)
-            lines.append(f"{encode_basestring(key)}: {text}")
+            lines.append(f"{encode_basestring(key)}: {_value(value)}")
     entries = ",\n    ".join([_entry(file, stored.get(file.path)) for file in files])
     lines.append(f'"files": [\n    {entries}\n  ]\n}}\n')
     # A name that is not UTF-8 has lone surrogates, and Python's escape for them is also JSON's.
     return ",\n  ".join(lines).encode(errors="backslashreplace")
+
+
+def _value(value: Any) -> str:
+    """The encoder takes longer to start than to encode the plain values that most keys have."""
+    kind = type(value)
+    if kind is str:
+        return encode_basestring(value)
+    if kind is int or (kind is float and math.isfinite(value)) or (kind is dict and not value):
+        return repr(value)
+    return "null" if value is None else _encode(value)
 
 
 def _entry(file: File, stored: Stored | None) -> str:
