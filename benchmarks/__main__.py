@@ -8,9 +8,11 @@ from benchmarks import chart
 from benchmarks.bench import Bench
 from benchmarks.cases import CASES
 
+VERDICTS = {True: "yes", False: "**no**", None: ""}
+
 
 def main():
-    listing = "\n".join(f"  {name:8}{case.__doc__}" for name, case in CASES.items())
+    listing = "\n".join(f"  {name:9}{case.__doc__}" for name, case in CASES.items())
     parser = argparse.ArgumentParser(
         "python -m benchmarks",
         description=__doc__,
@@ -30,7 +32,7 @@ def main():
             print("| Work | Measured | Target | Met |\n|---|---|---|---|")
             for name in args.cases or CASES:
                 for work, measured, target, met in CASES[name](bench):
-                    print(f"| {work} | {measured} | {target} | {'yes' if met else '**no**'} |", flush=True)
+                    print(f"| {work} | {measured} | {target} | {VERDICTS[met]} |", flush=True)
         finally:
             bench.outhaul("server", "stop")
     if args.chart and bench.chart:

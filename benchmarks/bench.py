@@ -11,6 +11,8 @@ import time
 from pathlib import Path
 from typing import NamedTuple
 
+import psutil
+
 OUTHAUL = str(Path(sys.executable).with_name("outhaul"))
 
 
@@ -18,13 +20,16 @@ class Timing(NamedTuple):
     seconds: float
     megabytes: float
     output: str
+    cpu: float
+    idle: float
+    """Seconds for which a core stood idle meanwhile, summed over the cores."""
 
 
 class Row(NamedTuple):
     work: str
     measured: str
-    target: str
-    met: bool
+    target: str = ""
+    met: bool | None = None
 
 
 def ratio_row(work, seconds, base, name, limit):
@@ -35,6 +40,11 @@ def ratio_row(work, seconds, base, name, limit):
         f"{limit:.3g} times",
         ratio <= limit,
     )
+
+
+def _idle_seconds():
+    times = psutil.cpu_times()
+    return times.idle + times.iowait
 
 
 class Bench:
@@ -67,7 +77,7 @@ class Bench:
             os.sync()
             time.sleep(2)
         with tempfile.TemporaryFile("w+") as output:
-            start = time.perf_counter()
+            idle, start = _idle_seconds(), time.perf_counter()
             process = subprocess.Popen(
                 command,
                 shell=isinstance(command, str),
@@ -78,13 +88,13 @@ class Bench:
                 stderr=subprocess.STDOUT,
             )
             _, status, usage = os.wait4(process.pid, 0)
-            seconds = time.perf_counter() - start
+            seconds, idle = time.perf_counter() - start, _idle_seconds() - idle
             process.returncode = os.waitstatus_to_exitcode(status)
             output.seek(0)
             text = output.read()
         if process.returncode:
             raise RuntimeError(f"{command} exited with {process.returncode}:\n{text[-3000:]}")
-        return Timing(seconds, usage.ru_maxrss * 1024 / 1e6, text)
+        return Timing(seconds, usage.ru_maxrss * 1024 / 1e6, text, usage.ru_utime + usage.ru_stime, idle)
 
     def medians(self, *measures, repeats=None):
         """Take each measure in turn, again and again, so that a slow spell of the machine hits them all."""

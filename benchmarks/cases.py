@@ -15,6 +15,7 @@ from pathlib import Path
 
 from benchmarks import peers
 from benchmarks.bench import Row, ratio_row
+from benchmarks.breakdown import profile
 from benchmarks.peers import time_peer
 from benchmarks.sshd import free_port, ssh_target
 
@@ -63,25 +64,26 @@ def tiny(bench):
 
 
 def rivals(bench):
-    """The other peers, once each. The slow ones run 1,000 jobs, beside Outhaul at that size."""
-    ours = {10_000: bench.tiny(10_000).seconds}
-    bench.chart.update({"Outhaul": ours[10_000], "xargs": time_peer(bench, "xargs", 10_000)})
-    ours[peers.SLOW_SIZE] = bench.tiny(peers.SLOW_SIZE).seconds
-    for name in peers.NAMES[1:]:
-        jobs = peers.SLOW_SIZE if name in peers.SLOW else 10_000
-        seconds = time_peer(bench, name, jobs)
-        bench.chart[name + "*" * (jobs != 10_000)] = seconds * 10_000 / jobs
-        yield Row(
-            f"{name}, {jobs:,} tiny jobs",
-            f"{seconds:.3g} s against {ours[jobs]:.3g} s",
-            "ahead",
-            ours[jobs] < seconds,
+    """The other peers, in turn with Outhaul. The slow ones run 1,000 jobs, once."""
+    quick = [name for name in peers.NAMES if name not in peers.SLOW]
+    for names, jobs, repeats in ((quick, 10_000, bench.repeats), (peers.SLOW, peers.SLOW_SIZE, 1)):
+        ours, *theirs = bench.medians(
+            lambda jobs=jobs: bench.tiny(jobs).seconds,
+            *(partial(time_peer, bench, name, jobs) for name in names),
+            repeats=repeats,
         )
+        bench.chart.setdefault("Outhaul", ours)
+        for name, seconds in zip(names, theirs, strict=True):
+            bench.chart[name + "*" * (jobs != 10_000)] = seconds * 10_000 / jobs
+            if name != "xargs":
+                measured = f"{seconds:.3g} s against {ours:.3g} s"
+                yield Row(f"{name}, {jobs:,} tiny jobs", measured, "ahead", ours < seconds)
 
 
 def large(bench):
-    """100,000 tiny jobs, and how fast commands answer afterwards."""
-    xargs, run = time_peer(bench, "xargs", 100_000), bench.tiny(100_000)
+    """100,000 tiny jobs, with xargs before and after, and how fast commands answer then."""
+    before, run = time_peer(bench, "xargs", 100_000), bench.tiny(100_000)
+    xargs = (before + time_peer(bench, "xargs", 100_000)) / 2
     yield ratio_row("100,000 tiny jobs", run.seconds, xargs, "xargs", 1.5)
     yield Row("Its controller's peak memory", f"{run.megabytes:.0f} MB", "400 MB", run.megabytes < 400)
     [flow_run] = json.loads(bench.outhaul("runs", "--json").output)[0]["flow_run_ids"]
@@ -235,4 +237,4 @@ def core(bench):
 
 
 # The last peer leaves the server busy, so the rivals come last.
-CASES = {case.__name__: case for case in (single, cold, dry, tiny, bulk, mixed, core, large, rivals)}
+CASES = {case.__name__: case for case in (single, cold, dry, tiny, profile, bulk, mixed, core, large, rivals)}
