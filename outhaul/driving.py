@@ -52,7 +52,7 @@ def prefect_ready(home: Home) -> Iterator[None]:
     with _loading:
         server.prestart(home)
     load_prefect(home)
-    connection = server.connect(home)
+    connection = server.with_one_root(server.connect(home))
     with server.kept_alive(home) if connection.builtin else nullcontext(), server.use(connection):
         yield
 

@@ -33,7 +33,7 @@ for module in (running, steering, reading, reporting, machines, deploying, servi
 
 def collect_seldom() -> None:
     """Prefect's models and a run's jobs are many and long-lived, so looking for cycles is mostly waste."""
-    gc.set_threshold(100_000, 10, 10)
+    gc.set_threshold(500_000, 10, 10)
     atexit.register(gc.freeze)
 
 

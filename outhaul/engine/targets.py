@@ -23,7 +23,7 @@ class Vault(Protocol):
 
 async def choose_target(given: Mapping[str, Any] | str, vault: Vault, **overrides: int | None) -> Target:
     """The target that a job file names, with the command line's `slots` and `max_machines`."""
-    from outhaul.spec.load import parse_target
+    from outhaul.spec.target import parse_target
 
     target = await vault.target(given) if isinstance(given, str) else parse_target(given)
     changes = {name: value for name, value in overrides.items() if value is not None}

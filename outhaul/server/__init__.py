@@ -10,7 +10,18 @@ Importing this package does not import Prefect. A command that runs a flow does:
 """
 
 from outhaul.server.choice import connect, importing, prestart
-from outhaul.server.connection import Connection, use
+from outhaul.server.connection import Connection, use, with_one_root
 from outhaul.server.launcher import kept_alive, running, start, stop
 
-__all__ = ["Connection", "connect", "importing", "kept_alive", "prestart", "running", "start", "stop", "use"]
+__all__ = [
+    "Connection",
+    "connect",
+    "importing",
+    "kept_alive",
+    "prestart",
+    "running",
+    "start",
+    "stop",
+    "use",
+    "with_one_root",
+]

@@ -6,8 +6,11 @@ import sys
 import threading
 from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, contextmanager, suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from pathlib import Path
 from uuid import UUID
+
+from outhaul.home import write_private
 
 LOOPBACK = "127.0.0.1"
 NO_TELEMETRY = {
@@ -54,6 +57,25 @@ def use(connection: Connection) -> Iterator[None]:
         if FlowRunContext.get() is None:
             stack.callback(_flush_events)
         yield
+
+
+def with_one_root(connection: Connection) -> Connection:
+    """The built-in server has no TLS, yet each of a run's seven clients would load every trusted root.
+
+    They refuse an empty file, so they get one with the first of those roots. This is for the controller's own
+    process: a served flow would pass the setting on to its jobs.
+    """
+    if not connection.builtin:
+        return connection
+    import certifi
+
+    path = Path(connection.env["PREFECT_HOME"], "one-root.pem")
+    try:
+        if not path.exists():
+            write_private(path, "".join(certifi.contents().partition("-----END CERTIFICATE-----")[:2]) + "\n")
+    except OSError:
+        return connection
+    return replace(connection, env={**connection.env, "PREFECT_API_SSL_CERT_FILE": str(path)})
 
 
 @contextmanager

@@ -19,11 +19,9 @@ from outhaul.spec.recipe import names_used, recipe_maker
 from outhaul.spec.selection import select
 from outhaul.spec.steps import Draft, Graph, check_size, in_order
 from outhaul.spec.table import read_table
-from outhaul.spec.target import load_target, parse_target, resolve_target
+from outhaul.spec.target import load_target, resolve_target
 from outhaul.spec.template import Row
 from outhaul.spec.tree import Place
-
-__all__ = ["load_plan", "parse_target"]
 
 Source = str | os.PathLike[str] | Mapping[str, Any] | model.JobFile
 

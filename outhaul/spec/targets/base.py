@@ -8,7 +8,7 @@ from outhaul.spec.units import Duration
 class Target(BaseModel):
     """Where jobs run. Credentials are `SecretStr` fields, which keeps them out of the ledger."""
 
-    model_config = ConfigDict(extra="forbid")
+    model_config = ConfigDict(extra="forbid", defer_build=True)
 
     kind: str
     slots: int | None = Field(None, ge=1, description="Cores to use on each machine. By default, all.")
