@@ -121,7 +121,7 @@ class Collector:
         return given_up
 
     async def _try(self, crops: Sequence[Crop]) -> list[tuple[Crop, Exception]]:
-        briefs = self._station.briefs([crop.attempt for crop in crops])
+        briefs = self._station.dispatcher.briefs([crop.attempt for crop in crops])
         parcels = [
             Parcel(self.folder(crop), crop.attempt.id, crop.snapshot, crop.files, self._about(crop, brief))
             for crop, brief in zip(crops, briefs, strict=True)

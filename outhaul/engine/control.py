@@ -10,7 +10,7 @@ from outhaul.backends import open_backend
 from outhaul.backends.base import Context
 from outhaul.core.records import RunState
 from outhaul.engine.controller import Controller
-from outhaul.engine.definitions import FrozenStep
+from outhaul.engine.definitions import plugins_of, stored_steps
 from outhaul.engine.environment import forget_environment, thaw_environment
 from outhaul.engine.targets import Vault, find_secrets, require_secrets, thaw_target
 from outhaul.engine.turf import Turf
@@ -40,7 +40,7 @@ async def take_charge(entry: Entry, vault: Vault, *, only: str | None = None) ->
 
 async def _make_controller(entry: Entry, vault: Vault, only: str | None, stack: AsyncExitStack) -> Controller:
     home, book = entry.ledger.home, Book(entry)
-    steps = [FrozenStep.decode(step) for step in entry.frozen["steps"]]
+    steps = stored_steps(entry)
     target = await thaw_target(entry, vault)
     secrets = await find_secrets({name for step in steps for name in step.secrets}, vault)
     state = book.load(only=only)
@@ -56,7 +56,7 @@ async def _make_controller(entry: Entry, vault: Vault, only: str | None, stack: 
     stack.callback(store.close)
     turf = Turf(store, [step.name for step in steps])
     await turf.wait(entry, stopping)
-    plugins = list({plugin.digest: plugin for step in steps for plugin in step.plugins}.values())
+    plugins = list(plugins_of(steps).values())
     context = Context(home, entry.id, book.next_epoch(), secrets, thaw_environment(home, entry.id), plugins)
     backend = open_backend(target, context)
     stack.push_async_callback(backend.close)

@@ -13,6 +13,7 @@ from outhaul.core.events import Decision, Event, Say
 from outhaul.core.records import Attempt, Job
 from outhaul.core.state import State
 from outhaul.engine.collection import Crop
+from outhaul.engine.definitions import plugins_of
 from outhaul.engine.lane import Lane
 from outhaul.engine.orders import Orders
 from outhaul.engine.pacing import Pacer
@@ -51,7 +52,7 @@ class Controller:
         self.turf = turf
         self.orders = Orders(book, store, state.jobs)
         self.pacer = Pacer(len(state.jobs))
-        self.plugins = {p.digest: p for step in self.orders.definitions.steps for p in step.plugins}
+        self.plugins = plugins_of(self.orders.definitions.steps)
         self.on_say: Callable[[Say], None] = lambda say: None
         self.on_failure: Callable[[str, Job, Attempt | None], None] = lambda name, job, attempt: None
         self.loop = asyncio.get_running_loop()
@@ -97,7 +98,7 @@ class Controller:
     def lane(self, name: str) -> Lane:
         """The lane with this id, or the lane of the harvest with this id."""
         machine, number, *_ = name.split("/")
-        return self.station(machine).lane(f"{machine}/{number}")
+        return self.station(machine).lane_set.find(f"{machine}/{number}")
 
     def station_left(self, station: Station) -> None:
         del self.stations[station.id]

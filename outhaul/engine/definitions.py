@@ -7,6 +7,7 @@ from functools import lru_cache
 from typing import Any, Literal, NamedTuple
 
 from outhaul.ledger.book import Book
+from outhaul.ledger.entry import Entry
 from outhaul.values import Checkpoint, FrozenPlugin, Output, Source
 
 _canonical = json.JSONEncoder(separators=(",", ":"), sort_keys=True, check_circular=False).encode
@@ -43,10 +44,17 @@ class FrozenStep(NamedTuple):
     plugins: Sequence[FrozenPlugin]
     secrets: tuple[str, ...]
 
-    @classmethod
-    def decode(cls, stored: Sequence[Any]) -> "FrozenStep":
-        name, parameters, plugins, secrets = stored
-        return cls(name, parameters, [FrozenPlugin(*plugin) for plugin in plugins], tuple(secrets))
+
+def stored_steps(entry: Entry) -> list[FrozenStep]:
+    return [
+        FrozenStep(name, parameters, [FrozenPlugin(*plugin) for plugin in plugins], tuple(secrets))
+        for name, parameters, plugins, secrets in entry.frozen["steps"]
+    ]
+
+
+def plugins_of(steps: Sequence[FrozenStep]) -> dict[str, FrozenPlugin]:
+    """By digest."""
+    return {plugin.digest: plugin for step in steps for plugin in step.plugins}
 
 
 class Definition(NamedTuple):
@@ -97,7 +105,7 @@ class Definitions:
 
     def __init__(self, book: Book) -> None:
         self._book = book
-        self.steps = [FrozenStep.decode(step) for step in book.entry.frozen["steps"]]
+        self.steps = stored_steps(book.entry)
         self._input = lru_cache(maxsize=1024)(self._read_input)
 
     def _read_input(self, number: int) -> FileSet:

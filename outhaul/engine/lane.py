@@ -96,7 +96,7 @@ class Lane:
 
     def unstaged(self) -> list[str]:
         """The digests of the plugins that the next `submit` needs, and that are not staged yet."""
-        return self._station.unstaged(self._unsent.values())
+        return self._station.dispatcher.unstaged(self._unsent.values())
 
     def upstream(self) -> list[str]:
         """The harvests that brought home what the next `submit`'s jobs need."""
@@ -110,7 +110,7 @@ class Lane:
                     del self._unsent[attempt.id]
                     self._out.add(attempt.id)
                 self._changes.announce()
-                await self._station.send(batch)
+                await self._station.dispatcher.send(batch)
             await self._changes.until(lambda: self._unsent or self.closed, self._submit_due)
             if now() >= self._submit_due or not self._unsent or self._needs_other_upstream():
                 break

@@ -1,22 +1,20 @@
 """The controller's work with one machine, from `provision` to `teardown` or `hold`."""
 
 import asyncio
-from collections import deque
-from collections.abc import AsyncIterator, Awaitable, Iterable, Sequence
+from collections.abc import AsyncIterator, Awaitable, Mapping, Sequence
 from contextlib import suppress
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from outhaul.backends import base
 from outhaul.backends.base import NoCapacity, SetupFailed, Site, SiteError, SiteGone
 from outhaul.core import events
-from outhaul.core.events import AttemptEnded, AttemptRefused, Event
+from outhaul.core.events import AttemptEnded, Event
 from outhaul.core.records import Attempt, Machine
 from outhaul.engine.collection import Collector, Crop
+from outhaul.engine.dispatch import Dispatcher
 from outhaul.engine.lane import Lane
-from outhaul.engine.orders import Brief
-from outhaul.engine.waiting import Changes
+from outhaul.engine.lanes import Lanes
 from outhaul.errors import OuthaulError, describe
-from outhaul.storage.errors import DestinationError
 from outhaul.values import File, Verb
 
 if TYPE_CHECKING:
@@ -42,19 +40,14 @@ class Station:
         self.controller = controller
         self.site = self._open_site(machine)
         self.address = ""
+        self.dispatcher = Dispatcher(self, machine)
         self.collector = Collector(self)
+        self.lane_set = Lanes(self)
         self._machine = machine
-        self._changes = Changes()
         self._retired = False
         self._watcher: asyncio.Task[None] | None = None
         self._calls: set[asyncio.Future[Any]] = set()
-        self._lanes: dict[str, Lane] = {}
-        self._new_lanes: deque[Lane] = deque()
-        self._shared_lane: Lane | None = None
-        self._lane_of: dict[int, Lane] = {}
-        self._briefs: dict[int, Brief] = {}
         self._files: dict[int, Sequence[File]] = {}
-        self._plugins: dict[str, str] = {}
 
     def _open_site(self, machine: Machine) -> Site:
         book = self.controller.book
@@ -67,6 +60,10 @@ class Station:
     def in_service(self) -> bool:
         """False once only `teardown` or `hold` is left to do."""
         return not self._retired
+
+    def lanes(self) -> AsyncIterator[Lane]:
+        """Each lane as it opens, until the machine is no longer needed."""
+        return self.lane_set.opening()
 
     async def _unless_retired(self, call: Awaitable[T]) -> T:
         future = asyncio.ensure_future(call)
@@ -83,7 +80,7 @@ class Station:
         finally:
             self._calls.discard(future)
 
-    # Provisioning and plugins
+    # Calls to the site
 
     async def provision(self) -> None:
         adopted = list(self._machine.attempts.values())
@@ -103,13 +100,9 @@ class Station:
         self.address = self.site.address
         self.controller.book.save_address(self.id, self.address)
         for attempt in self._machine.attempts.values():
-            self._lane(attempt).adopt(attempt)
+            self.lane_set.assign(attempt).adopt(attempt)
         self._watcher = self.controller.spawn(self._watch())
         self.controller.post([events.MachineReady(self.id)])
-
-    def unstaged(self, attempts: Iterable[Attempt]) -> list[str]:
-        needed = {plugin for attempt in attempts for plugin in attempt.demand.plugins}
-        return sorted(needed - self._plugins.keys() - self._machine.broken)
 
     async def plugin_generation(self, digest: str) -> str | None:
         """Names the machine's copy of a plugin, for the cache key. None if it cannot be asked."""
@@ -124,69 +117,56 @@ class Station:
     async def stage_plugin(self, digest: str) -> str:
         plugin = self.controller.plugins[digest]
         try:
-            self._plugins[digest] = await self._unless_retired(self.site.stage_plugin(plugin))
+            location = await self._unless_retired(self.site.stage_plugin(plugin))
         except SetupFailed as error:
             self._fail(events.PluginBroken(self.id, digest, describe(error)))
             raise
         except SiteError as error:
             self._fail(events.MachineFailed(self.id, f"cannot stage the plugin {plugin.name}: {error}"))
             raise
-        return self._plugins[digest]
+        self.plugin_staged(digest, location)
+        return location
 
     def plugin_staged(self, digest: str, location: str) -> None:
         """Take `stage_plugin`'s answer, which may have come from the cache."""
-        self._plugins[digest] = location
+        self.dispatcher.plugins[digest] = location
+
+    async def stage_if_possible(self, digest: str) -> None:
+        """Stage a plugin that no `stage_plugin` task has. The core is told of a failure."""
+        with suppress(SiteError, Retired):
+            await self.stage_plugin(digest)
+
+    async def submit(self, orders: Sequence[base.Order]) -> Mapping[int, str]:
+        """Why each of those that the site did not take was refused."""
+        try:
+            return await self._unless_retired(self.site.submit(orders))
+        except SiteError as error:
+            self._fail(events.MachineFailed(self.id, f"cannot take jobs: {error}"))
+        except Retired:
+            pass
+        return {}
 
     def _fail(self, event: Event) -> None:
         self.controller.post([event])
         self.controller.flush()
-
-    # Lanes
-
-    async def lanes(self) -> AsyncIterator[Lane]:
-        """Each lane as it opens, until the machine is no longer needed."""
-        while True:
-            await self._changes.until(lambda: self._new_lanes or self._retired)
-            if self._retired:
-                return
-            yield self._new_lanes.popleft()
-
-    def lane(self, lane: str) -> Lane:
-        return self._lanes[lane]
-
-    def _lane(self, attempt: Attempt) -> Lane:
-        lane = self._lane_of.get(attempt.id)
-        if lane is None or lane.closed:
-            single = self.controller.pacer.one_by_one
-            lane = None if single else self._shared_lane
-            if lane is None:
-                job = self.controller.orders.ids[attempt.job.index] if single else None
-                lane = Lane(self, len(self._lanes) + 1, job)
-                self._lanes[lane.id] = lane
-                self._new_lanes.append(lane)
-                self._shared_lane = self._shared_lane if single else lane
-                self._changes.announce()
-            self._lane_of[attempt.id] = lane
-        return lane
 
     # The core's decisions
 
     def enqueue(self, attempts: Sequence[Attempt]) -> None:
         by_lane: dict[Lane, list[Attempt]] = {}
         for attempt in attempts:
-            by_lane.setdefault(self._lane(attempt), []).append(attempt)
+            by_lane.setdefault(self.lane_set.assign(attempt), []).append(attempt)
             if attempt.job.checkpoint:
                 # It may have been paused for long, so look at its plugins again.
                 for digest in attempt.demand.plugins:
-                    self._plugins.pop(digest, None)
+                    self.dispatcher.plugins.pop(digest, None)
         for lane, batch in by_lane.items():
             lane.add(batch)
 
     def signal(self, attempts: Sequence[int], verb: Verb) -> None:
         sent = []
         for attempt in attempts:
-            lane = self._lane_of.get(attempt)
-            if verb != "thaw" and lane is not None and lane.recall(attempt):
+            if verb != "thaw" and self.lane_set.recall(attempt):
                 self.controller.post([AttemptEnded(attempt, "withdrawn")])
             else:
                 sent.append(attempt)
@@ -195,18 +175,13 @@ class Station:
             self.site.signal(sent, verb)
 
     def ripen(self, attempt: Attempt) -> None:
-        lane = self._lane_of.get(attempt.id)
-        if lane is None or lane.closed:
-            lane = self._lane(attempt)
-            lane.adopt(attempt)
-        lane.ripen(Crop(attempt, self._files[attempt.id]))
+        self.lane_set.ripen(Crop(attempt, self._files[attempt.id]))
 
     def forget(self, attempts: Sequence[int]) -> None:
         for attempt in attempts:
-            self._briefs.pop(attempt, None)
             self._files.pop(attempt, None)
-            if (lane := self._lane_of.pop(attempt, None)) is not None:
-                lane.drop(attempt)
+        self.dispatcher.forget(attempts)
+        self.lane_set.forget(attempts)
         if self._watcher is not None and not self._retired:
             self.site.forget(attempts)
 
@@ -214,63 +189,12 @@ class Station:
         self._retired = True
         for call in self._calls:
             call.cancel()
-        for lane in self._lanes.values():
-            lane.close()
+        self.lane_set.close()
         self.collector.give_up()
         if self.collector.fetches:
             self.controller.spawn(self._sever())
-        self._changes.announce()
 
-    # Sending and watching
-
-    def briefs(self, attempts: Sequence[Attempt]) -> list[Brief]:
-        """What these attempts were sent."""
-        if adopted := [attempt for attempt in attempts if attempt.id not in self._briefs]:
-            self._briefs.update(self.controller.orders.recall(adopted))
-        return [self._briefs[attempt.id] for attempt in attempts]
-
-    async def send(self, attempts: Sequence[Attempt]) -> None:
-        for digest in self.unstaged(attempts):
-            with suppress(SiteError, Retired):
-                await self.stage_plugin(digest)
-        orders = await self._orders(attempts)
-        try:
-            refused = await self._unless_retired(self.site.submit(orders)) if orders else {}
-        except Retired:
-            return
-        except SiteError as error:
-            self._fail(events.MachineFailed(self.id, f"cannot take jobs: {error}"))
-            return
-        for attempt in attempts:
-            if attempt.id in refused:
-                self._refuse(attempt, refused[attempt.id])
-
-    async def _orders(self, attempts: Sequence[Attempt]) -> list[base.Order]:
-        writer, plugins = self.controller.orders, dict(self._plugins)
-        orders, briefs = [], {}
-        for attempt, brief in zip(attempts, await writer.briefs([a.job for a in attempts]), strict=True):
-            try:
-                if not plugins.keys() >= attempt.demand.plugins:
-                    self.controller.post([AttemptEnded(attempt.id, "withdrawn")])
-                elif isinstance(brief, Brief):
-                    orders.append(await writer.order(attempt, brief, plugins))
-                    briefs[attempt.id] = brief
-                else:
-                    raise brief
-            except OuthaulError as error:
-                self._refuse(attempt, describe(error), passing=isinstance(error, DestinationError))
-        writer.remember(briefs)
-        self._briefs.update(briefs)
-        return orders
-
-    def _refuse(self, attempt: Attempt, reason: str, *, passing: bool = False) -> None:
-        """Fail its job, or pause it if the fault may pass or failing would strand a checkpoint."""
-        job = attempt.job
-        if passing or job.checkpoint:
-            self.controller.say(f"{self.controller.orders.ids[job.index]} is paused: {reason}")
-            self.controller.post([events.Pause([job.index]), AttemptEnded(attempt.id, "withdrawn")])
-        else:
-            self.controller.post([AttemptRefused(attempt.id, reason)])
+    # Watching
 
     async def _watch(self) -> None:
         async for reports in self.site.watch():
@@ -300,7 +224,9 @@ class Station:
             case base.Frozen():
                 return events.AttemptFrozen(*report)
             case base.Snapshot() if attempt and attempt.state in ("sent", "running", "frozen"):
-                self._lane(attempt).ripen(Crop(attempt, report.files, report.number, report.seconds))
+                self.lane_set.assign(attempt).ripen(
+                    Crop(attempt, report.files, report.number, report.seconds)
+                )
             case base.Unusable(reason, plugin):
                 if plugin is None:
                     return events.MachineFailed(self.id, reason)
@@ -320,7 +246,7 @@ class Station:
         # A job gets a new attempt only once the old one can no longer be promoted behind its back.
         await self.collector.stop()
         last = events.MachineLost if isinstance(report, base.Gone) else events.MachineSilent
-        unsent = [attempt for lane in self._lanes.values() for attempt in lane.recall_all()]
+        unsent = self.lane_set.recall_all()
         self.controller.post([*(AttemptEnded(n, "withdrawn") for n in unsent), last(self.id, report.reason)])
 
     async def _sever(self) -> None:
