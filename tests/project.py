@@ -4,7 +4,6 @@ import json
 import os
 import subprocess
 import sys
-import time
 from contextlib import suppress
 from pathlib import Path
 
@@ -13,17 +12,9 @@ import pytest
 import yaml
 
 from tests.server.support import api
+from tests.testbed.processes import eventually
 
 EXAMPLES = Path(__file__).parent.parent / "examples"
-
-
-def eventually(look, seconds=120):
-    """The first true value that `look` gives."""
-    deadline = time.monotonic() + seconds
-    while not (value := look()):
-        assert time.monotonic() < deadline, "it never became true"
-        time.sleep(0.1)
-    return value
 
 
 class Project:

@@ -5,7 +5,7 @@ import os
 import sys
 import threading
 
-from tests.testbed.processes import until
+from tests.testbed.processes import eventually
 
 _FORKING = multiprocessing.get_context("forkserver")
 # Starting one process polls all the others, and two threads must not both read an exit code.
@@ -61,7 +61,7 @@ class Command:
         return self._log.read_text(errors="replace")
 
     def wait(self):
-        until(lambda: self.code is not None, f"outhaul {self.arguments[0]}", 300)
+        eventually(lambda: self.code is not None, f"outhaul {self.arguments[0]}", 300)
         return self
 
     def kill(self):

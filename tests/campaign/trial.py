@@ -14,7 +14,7 @@ from tests.campaign import evidence
 from tests.campaign.commands import Command
 from tests.campaign.disks import small_disk
 from tests.campaign.faults import FAULTS
-from tests.testbed.processes import until
+from tests.testbed.processes import eventually
 
 STUCK_SECONDS = 240
 LINGER_SECONDS = 45
@@ -201,7 +201,7 @@ class Trial:
     def _judge(self):
         # A runner takes a moment to exit, and Batch to delete what it was told to.
         with suppress(TimeoutError):
-            until(lambda: not self._leftovers() or time.sleep(1), seconds=LINGER_SECONDS)
+            eventually(lambda: not self._leftovers() or time.sleep(1), seconds=LINGER_SECONDS)
         self.problems += [f"left on the target: {thing}" for thing in self._leftovers()]
         self.problems += evidence.wrong_results(self.results, self.story.outputs(), self.lines())
         self.problems += evidence.repeats(self.lines())

@@ -15,7 +15,7 @@ import outhaul
 from outhaul import cli
 from outhaul.cli.progress import Estimate
 from outhaul.cli.text import plain
-from tests.project import eventually
+from tests.testbed.processes import eventually
 
 
 def commands(group, path=()):

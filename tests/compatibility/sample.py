@@ -13,7 +13,7 @@ import tempfile
 from contextlib import closing
 from pathlib import Path
 
-from tests.project import eventually
+from tests.testbed.processes import eventually
 
 SAMPLES = Path(__file__).parent / "samples"
 ROOT = "@ROOT@"
@@ -77,7 +77,7 @@ def _run_and_pause(root):
 
     try:
         outhaul("run", "jobs.yaml", "--detach").check_returncode()
-        eventually(lambda: outhaul("logs", "last", "count").stdout == b"fresh\n", 300)
+        eventually(lambda: outhaul("logs", "last", "count").stdout == b"fresh\n", seconds=300)
         outhaul("pause", "last").check_returncode()
         eventually(lambda: b'"terminated"' in outhaul("status", "--json").stdout)
     finally:

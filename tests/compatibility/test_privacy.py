@@ -5,7 +5,7 @@ import pytest
 
 from outhaul import server
 from outhaul.home import Home
-from tests.project import eventually
+from tests.testbed.processes import eventually
 
 pytestmark = pytest.mark.slow
 

@@ -7,7 +7,8 @@ import shutil
 import pytest
 
 import outhaul
-from tests.project import EXAMPLES, eventually
+from tests.project import EXAMPLES
+from tests.testbed.processes import eventually
 
 pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("in_process")]
 

@@ -12,7 +12,8 @@ import pytest
 import outhaul
 from outhaul.driving import Background, ask, carry_on
 from outhaul.home import Home
-from tests.project import EXAMPLES, eventually, named
+from tests.project import EXAMPLES, named
+from tests.testbed.processes import eventually
 
 pytestmark = pytest.mark.slow
 

@@ -8,7 +8,8 @@ import psutil
 import pytest
 
 import outhaul
-from tests.project import eventually, named
+from tests.project import named
+from tests.testbed.processes import eventually
 
 pytestmark = pytest.mark.slow
 

@@ -9,7 +9,7 @@ from pathlib import Path
 import psutil
 
 from outhaul.home import Home
-from tests.project import eventually
+from tests.testbed.processes import eventually
 
 ROOT = Path(__file__).parent.parent.parent
 QUICK_POLLS = {"PREFECT_RUNNER_POLL_FREQUENCY": "1", "PREFECT_WORKER_QUERY_SECONDS": "1"}

@@ -5,8 +5,9 @@ import re
 import pytest
 
 from tests.flows import support
-from tests.project import eventually, named, upstream
+from tests.project import named, upstream
 from tests.testbed.browser import open_ui
+from tests.testbed.processes import eventually
 
 pytestmark = pytest.mark.slow
 

@@ -18,7 +18,7 @@ from outhaul import cli
 from outhaul.errors import BadInput
 from outhaul.home import Home
 from tests.flows import support
-from tests.project import eventually
+from tests.testbed.processes import eventually
 
 pytestmark = pytest.mark.slow
 

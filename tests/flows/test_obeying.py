@@ -13,7 +13,7 @@ from outhaul import driving
 from outhaul.home import Home
 from tests.flows import support
 from tests.flows.support import gated, set_state, starts, wait_for_flow, wait_for_run, wait_for_starts
-from tests.project import eventually
+from tests.testbed.processes import eventually
 
 pytestmark = pytest.mark.slow
 

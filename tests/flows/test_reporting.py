@@ -6,7 +6,7 @@ import pytest
 
 import outhaul
 from tests.flows import support
-from tests.project import eventually
+from tests.testbed.processes import eventually
 
 pytestmark = pytest.mark.slow
 

@@ -11,7 +11,7 @@ from outhaul.ledger.book import Book
 from outhaul.ledger.database import Ledger
 from tests.backends.machines import Driver
 from tests.flows import support
-from tests.project import eventually
+from tests.testbed.processes import eventually
 
 pytestmark = pytest.mark.slow
 

@@ -7,7 +7,6 @@ import os
 import subprocess
 import sys
 import tarfile
-import time
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from signal import SIGKILL
@@ -18,6 +17,7 @@ from outhaul.backends.runner_site import Channel, RunnerSite
 from outhaul.home import Home
 from outhaul.runner.processes import look_up
 from outhaul.values import FileRef, FrozenPlugin, Output, Shape, Source
+from tests.testbed.processes import eventually
 
 PYTHON = os.environ.get("OUTHAUL_TEST_RUNNER_PYTHON", sys.executable)
 
@@ -32,14 +32,6 @@ def order(attempt, command, *, outputs=(), cores=1, memory=0, gpus=0, **fields):
 def alive(pid):
     process = look_up(pid)
     return bool(process and not process.dead)
-
-
-def wait_for(condition, sleep=time.sleep):
-    deadline = time.monotonic() + 60
-    while not (result := condition()):
-        assert time.monotonic() < deadline, "it never happened"
-        sleep(0.01)
-    return result
 
 
 def pack(folder, files, setup=None, name="tool"):
@@ -126,7 +118,7 @@ class Rig:
         return self.do(on_loop())
 
     def until(self, condition):
-        return wait_for(condition, lambda seconds: self.do(asyncio.sleep(seconds)))
+        return eventually(condition, sleep=lambda seconds: self.do(asyncio.sleep(seconds)))
 
     def make_site(self, *, epoch, secrets=None, plugins=(), **options):
         context = Context(Home(self.folder / "home"), "run", epoch, secrets or {}, plugins=plugins)
@@ -200,7 +192,7 @@ class Rig:
     def kill_daemon(self, number=SIGKILL):
         pid = self.daemon()
         os.kill(pid, number)
-        wait_for(lambda: not alive(pid))
+        eventually(lambda: not alive(pid))
 
     def __enter__(self):
         return self

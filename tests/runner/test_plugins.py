@@ -13,7 +13,8 @@ import pytest
 from outhaul.backends.base import SetupFailed
 from outhaul.runner.plugins import Plugins, SetupError
 from outhaul.runner.unpack import unpack
-from tests.runner.rig import alive, order, pack, wait_for
+from tests.runner.rig import alive, order, pack
+from tests.testbed.processes import eventually
 
 FILES = {"bin/greet": b"#!/bin/sh\necho hello\n", "lib/data": b"native"}
 STAGER = """
@@ -87,7 +88,7 @@ def test_destroying_a_site_ends_its_setup(rig):
 
 def rewrite_in_disguise(path):
     before = path.stat()
-    wait_for(lambda: path.write_bytes(b"NATIVE") and path.stat().st_ctime_ns != before.st_ctime_ns)
+    eventually(lambda: path.write_bytes(b"NATIVE") and path.stat().st_ctime_ns != before.st_ctime_ns)
     os.utime(path, ns=(before.st_atime_ns, before.st_mtime_ns))
 
 
@@ -118,7 +119,7 @@ def test_a_killed_stagers_setup_cannot_spoil_the_next_copy(store, tmp_path):
     first = f'echo $$ > {tmp_path}/pid; while :; do echo bad > "$PWD/lib/data"; sleep 0.01; done'
     plugin = pack(tmp_path, FILES, f"if [ ! -e {tmp_path}/pid ]; then {first}; fi")
     with stager(tmp_path, plugin) as doomed:
-        orphan = int(wait_for(lambda: (tmp_path / "pid").exists() and (tmp_path / "pid").read_text()))
+        orphan = int(eventually(lambda: (tmp_path / "pid").exists() and (tmp_path / "pid").read_text()))
         doomed.kill()
     copy = install(store, plugin)
     assert not alive(orphan)
@@ -135,7 +136,7 @@ def test_fifty_stagings_at_once_with_some_killed_leave_one_intact_copy(store, tm
     plugin = pack(tmp_path, {**FILES, "big": random.Random(1).randbytes(200_000)}, setup)
     stagers = {process.pid: process for process in (stager(tmp_path, plugin, 5) for _ in range(10))}
     for kills in range(3):
-        with stagers.pop(int(wait_for(lambda n=kills: starts.read_text().split()[n:])[0])) as victim:
+        with stagers.pop(int(eventually(lambda n=kills: starts.read_text().split()[n:])[0])) as victim:
             victim.kill()
     answers = [folder for process in stagers.values() for folder in process.communicate()[0].split()]
     (copy,) = copies(store, plugin)

@@ -4,7 +4,7 @@ import sys
 
 import httpx
 
-from tests.testbed.processes import until
+from tests.testbed.processes import eventually
 
 FLOW = """
 import os, sys
@@ -65,5 +65,5 @@ def api(connection, method, path, /, **body):
         response = httpx.request(method, url, json=None if method == "GET" else body, **options)
         return response.status_code != 503 and response
 
-    response = until(answered, f"an answer to {path}").raise_for_status()
+    response = eventually(answered, f"an answer to {path}").raise_for_status()
     return response.json() if response.content else None

@@ -8,8 +8,8 @@ from outhaul import server
 from outhaul.errors import BadInput
 from outhaul.home import Home
 from outhaul.server.address import Address
-from tests.project import eventually
 from tests.server.support import FLOW, api, output, python
+from tests.testbed.processes import eventually
 
 CONNECT = """
 import json, sys

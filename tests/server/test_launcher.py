@@ -16,8 +16,8 @@ from outhaul import server
 from outhaul.errors import BadInput, NewerFormat, OuthaulError
 from outhaul.home import Home
 from outhaul.server import launcher
-from tests.project import eventually
 from tests.server.support import FLOW, api, output, python
+from tests.testbed.processes import eventually
 
 START = """
 from outhaul import server
@@ -139,7 +139,7 @@ def test_a_killed_server_is_started_again_and_a_stopped_one_is_not(home, monkeyp
         eventually(lambda: written() not in ("", first))
 
         assert server.stop(home)
-        with pytest.raises(AssertionError, match="never became true"):
+        with pytest.raises(TimeoutError):
             eventually(lambda: server.running(home), seconds=0.5)
 
 

@@ -1,8 +1,8 @@
 import pytest
 
 from outhaul import server
-from tests.project import eventually
 from tests.server.support import api
+from tests.testbed.processes import eventually
 
 pytestmark = pytest.mark.slow
 

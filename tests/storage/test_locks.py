@@ -13,8 +13,8 @@ from outhaul.errors import NewerFormat
 from outhaul.storage import locks
 from outhaul.storage.destinations.objects import ObjectStore
 from outhaul.storage.errors import DestinationError
-from tests.project import eventually
 from tests.storage.machine import LOGS, deliver, only_local, only_s3, without_s3
+from tests.testbed.processes import eventually
 
 LEASE = ".outhaul/locks/step-fit/1"
 

@@ -12,7 +12,7 @@ import openstack
 from tests.testbed import control_plane
 from tests.testbed.cloud import CloudBed, Response, forward
 from tests.testbed.control_plane import settings
-from tests.testbed.processes import until
+from tests.testbed.processes import eventually
 from tests.testbed.vm import Vm
 
 STATES = {"ACTIVE": "running", "SHUTOFF": "stopped"}
@@ -35,7 +35,9 @@ class OpenStackBed(CloudBed):
         self.admin, self.client = self._login("admin"), self._login("demo")
         """These reach the services themselves, with no faults."""
         # Nova starts from an old copy of its database, and places nothing until the host has reported again.
-        until(lambda: all(host.state == "up" for host in self.admin.compute.hypervisors()), "Nova's host")
+        eventually(
+            lambda: all(host.state == "up" for host in self.admin.compute.hypervisors()), "Nova's host"
+        )
         self._quota = DEFAULT_QUOTA
         self.env = {"OS_CLIENT_CONFIG_FILE": str(self._plane.folder / "clouds.yaml")}
         self.target = {
@@ -89,7 +91,7 @@ class OpenStackBed(CloudBed):
         def removed():
             return not [service.delete(f"/{path}/{each['id']}") for service, path, each in self._made()]
 
-        until(removed, "the cloud to empty")
+        eventually(removed, "the cloud to empty")
 
     def _forget(self):
         super()._forget()
@@ -188,7 +190,7 @@ class OpenStackBed(CloudBed):
 
     def _powered_off(self, name):
         vm = self._machines[name]
-        built = until(lambda: {"running", "terminated"} & {self.state(vm)}, "the server to be built")
+        built = eventually(lambda: {"running", "terminated"} & {self.state(vm)}, "the server to be built")
         if "running" in built:
             self.client.compute.stop_server(name)
 

@@ -18,13 +18,14 @@ def reserve_port():
     return holder
 
 
-def until(condition, what="a condition", seconds=120):
-    """Poll until `condition()` is true, and return its value."""
-    deadline = time.monotonic() + seconds
+def eventually(condition, what="a condition", seconds=120, sleep=time.sleep):
+    """The first true value that `condition` gives. Some are costly to ask, so the gap grows."""
+    deadline, gap = time.monotonic() + seconds, 0.01
     while not (value := condition()):
         if time.monotonic() > deadline:
             raise TimeoutError(f"waited {seconds} s for {what}")
-        time.sleep(0.03)
+        sleep(gap)
+        gap = min(0.1, gap * 1.2)
     return value
 
 
@@ -45,7 +46,7 @@ class Server:
             )
 
     def wait(self):
-        until(self._listens, f"the server that logs to {self.log}", 300)
+        eventually(self._listens, f"the server that logs to {self.log}", 300)
 
     def _listens(self):
         if self.process.poll() is not None:

@@ -3,7 +3,7 @@
 from contextlib import ExitStack, contextmanager, suppress
 
 from outhaul.backends.ssh.connect import new_key
-from tests.testbed.processes import reserve_port, until
+from tests.testbed.processes import eventually, reserve_port
 from tests.testbed.vm import Vm, make_shared
 
 HOSTS = {"node1": "127.76.0.1", "node2": "127.76.0.2"}
@@ -56,7 +56,7 @@ class SshBed:
         if not folders:
             # The process that removed a run's folder ends a moment after it has said so.
             with suppress(TimeoutError):
-                until(lambda: not self._processes(), seconds=30)
+                eventually(lambda: not self._processes(), seconds=30)
         return folders + self._processes()
 
     def _processes(self):

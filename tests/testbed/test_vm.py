@@ -4,7 +4,7 @@ from pathlib import Path
 import pytest
 
 from tests.testbed.guest import FIRST_ID
-from tests.testbed.processes import until
+from tests.testbed.processes import eventually
 
 pytestmark = pytest.mark.slow
 
@@ -46,7 +46,7 @@ def test_root_of_a_vm_is_nobody_on_the_real_machine(ssh):
 def test_stop_ends_processes_and_keeps_the_disk_and_terminate_keeps_nothing(ssh):
     vm, marker = ssh.hosts["node1"], f"9{ssh.port}"
     on(ssh, f"echo kept > file; setsid sleep {marker} </dev/null >/dev/null 2>&1 &")
-    process = until(lambda: real_process(marker))
+    process = eventually(lambda: real_process(marker))
     vm.stop()
     assert not process.exists()
     assert on(ssh, "cat file") == ""
@@ -61,5 +61,5 @@ def test_poweroff_and_reboot_act_on_that_vm_alone(ssh):
     first, second = ssh.vms
     first.run("poweroff")
     second.run("reboot")
-    until(lambda: not first.running and second.boots == 2 and second.running)
+    eventually(lambda: not first.running and second.boots == 2 and second.running)
     assert first.boots == 1

@@ -12,7 +12,7 @@ from http.server import BaseHTTPRequestHandler, HTTPServer
 from pathlib import Path
 
 from tests.testbed import guest
-from tests.testbed.processes import INSTALL, until
+from tests.testbed.processes import INSTALL, eventually
 from tests.testbed.wire import Wire
 
 SSH_PORT = 2222
@@ -135,7 +135,7 @@ class Vm:
                 raise RuntimeError(f"{self.name} did not boot")
             self._guest = process
             self.boots += 1
-            until(self._answers, f"the sshd of {self.name}")
+            eventually(self._answers, f"the sshd of {self.name}")
             threading.Thread(target=self._await_end, args=(process,), daemon=True).start()
 
     def stop(self):

@@ -7,9 +7,9 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 import outhaul
-from tests.project import eventually
 from tests.testbed.azure_batch.identity import POOL_IDENTITY
 from tests.testbed.azure_fixtures import started
+from tests.testbed.processes import eventually
 
 pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("in_process")]
 

@@ -8,7 +8,7 @@ from outhaul.backends.ssh.connect import Login, new_key
 from outhaul.backends.ssh.transport import SshTransport
 from outhaul.spec.targets import SshTarget
 from outhaul.spec.targets.ssh import Host
-from tests.testbed.processes import until
+from tests.testbed.processes import eventually
 from tests.testbed.ssh import HOSTS
 from tests.testbed.vm import SSH_PORT
 
@@ -104,7 +104,7 @@ def test_key_with_a_passphrase_works_through_the_agent(ssh, tmp_path_factory, mo
     monkeypatch.setenv("HOME", str(folder))
     with subprocess.Popen(["ssh-agent", "-D", "-a", folder / "socket"], stdout=subprocess.DEVNULL) as agent:
         try:
-            until((folder / "socket").exists)
+            eventually((folder / "socket").exists)
             with pytest.raises(SiteError, match="ssh-add"):
                 talk(ssh, hostname)
             subprocess.run(["ssh-add", "-q", ssh.key], check=True)

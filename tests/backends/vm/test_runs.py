@@ -9,8 +9,8 @@ import yaml
 
 import outhaul
 from tests.backends.vm.test_crashes import MAKING, REMOVING
-from tests.project import eventually
 from tests.testbed.cloud import MOMENTS
+from tests.testbed.processes import eventually
 
 pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("in_process")]
 

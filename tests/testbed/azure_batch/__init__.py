@@ -13,7 +13,7 @@ from azure.storage.blob import BlobServiceClient
 
 from tests.testbed.azure_batch import identity, sandbox, storage, web
 from tests.testbed.azure_batch.service import Service
-from tests.testbed.processes import until
+from tests.testbed.processes import eventually
 
 IMAGE = {
     "imageReference": {"publisher": "canonical", "offer": "ubuntu-24_04-lts", "sku": "server"},
@@ -131,7 +131,7 @@ class Bed:
                 "type": "UserAssigned",
                 "userAssignedIdentities": [{"resourceId": managed}],
             }
-        until(lambda: pool.wire["allocationState"] == "steady", "the pool to settle")
+        eventually(lambda: pool.wire["allocationState"] == "steady", "the pool to settle")
         return pool
 
     def add_container(self, name):

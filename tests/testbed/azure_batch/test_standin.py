@@ -11,7 +11,7 @@ from azure.core.exceptions import HttpResponseError
 
 from tests.testbed.azure_batch import IMAGE, sandbox
 from tests.testbed.azure_batch.formula import Formula, FormulaError, Metric
-from tests.testbed.processes import until
+from tests.testbed.processes import eventually
 
 pytestmark = pytest.mark.slow
 
@@ -34,7 +34,7 @@ def refusal(call, *arguments, **options):
 
 def run(client, name, command, **properties):
     client.create_task("j", {"id": name, "commandLine": command, **properties})
-    until(lambda: client.get_task("j", name).state == "completed", "the task to end")
+    eventually(lambda: client.get_task("j", name).state == "completed", "the task to end")
     return b"".join(client.download_task_file("j", name, "stdout.txt")).decode()
 
 
@@ -58,7 +58,7 @@ def test_lists_are_paged_and_filtered(azure, client):
     client.create_job({"id": "j", "poolInfo": {"poolId": "p"}})
     client.create_task_collection("j", {"value": [{"id": f"t{n}", "commandLine": "true"} for n in range(5)]})
     client.terminate_task("j", "t3")
-    until(lambda: client.get_task("j", "t3").state == "completed")
+    eventually(lambda: client.get_task("j", "t3").state == "completed")
     listed = client.list_tasks("j", filter="state eq 'active'", select=["id"])
     assert [dict(task) for task in listed] == [{"id": f"t{number}"} for number in (0, 1, 2, 4)]
     assert azure.batch.faults.calls["list_tasks"] == 2
