@@ -338,21 +338,24 @@ class Attempt:
         else:
             self._spawn()
 
-    def _leave_slot(self) -> list[str | None]:
+    def _leave_slot(self, *, succeeded: bool = False) -> list[str | None]:
         """Return where each log is, unless it is empty."""
         supervisor, attempt = self._supervisor, self.order.attempt
         paths: list[str | None] = [None, None]
+        # A process that is left would write to the next job's logs, or in its folder.
+        reusable = self._alone and supervisor.trees.adopting
+        if reusable and succeeded and not self._on_record:
+            supervisor.folders.was_brief(attempt)
         for index, log in enumerate(self._logs):
-            paths[index] = supervisor.spares.finish(log, attempt, LOGS[index], reusable=self._alone)
+            paths[index] = supervisor.spares.finish(log, attempt, LOGS[index], reusable=reusable)
         supervisor.queue.release(attempt)
         supervisor.fill()
         return paths
 
     def _end(self, verdict: Verdict) -> None:
         self._status, self._request = self._status or 0, None
-        if verdict is SUCCEEDED and self._alone and not self._on_record:
-            self._supervisor.folders.was_brief(self.order.attempt)
-        self._supervisor.with_other_ends(partial(self._list, verdict, self._leave_slot()))
+        logs = self._leave_slot(succeeded=verdict is SUCCEEDED)
+        self._supervisor.with_other_ends(partial(self._list, verdict, logs))
 
     def _list(self, verdict: Verdict, logs: list[str | None]) -> None:
         input_time = self._input_time if self._spawned else None

@@ -32,9 +32,10 @@ class Trees:
         self._layout = layout
         self._pid = os.getpid()
         self._session = processes.own_session()
-        self._adopting = _adopt_orphans()
+        self.adopting = _adopt_orphans()
+        """Where it is not, a process can outlive its job unseen."""
         self._load = None
-        if self._adopting and os.access("/proc/loadavg", os.R_OK):
+        if self.adopting and os.access("/proc/loadavg", os.R_OK):
             self._load = os.open("/proc/loadavg", os.O_RDONLY)
         self.leaders: dict[int, int] = {}
         """The attempt of each command's first process, which leads a session, until its tree has ended."""
@@ -43,7 +44,7 @@ class Trees:
 
     def ended_alone(self, leader: int, age: float) -> bool:
         """Whether a command that has just ended surely left nothing. Far cheaper than a scan."""
-        if not self._adopting:
+        if not self.adopting:
             try:
                 os.killpg(leader, 0)
             except OSError:
@@ -90,7 +91,7 @@ class Trees:
             elif len(suspects) == 1:
                 trees[min(suspects)].append(process)
         self._owners = owners
-        if self._adopting:
+        if self.adopting:
             self._remember_foreign(table, inodes, by_pid)
         return trees
 
@@ -107,7 +108,7 @@ class Trees:
         return active
 
     def _table(self) -> tuple[list[Process], dict[int, int]]:
-        if not self._adopting:
+        if not self.adopting:
             return processes.table(), {}
         with os.scandir("/proc") as entries:
             inodes = {int(entry.name): entry.inode() for entry in entries if entry.name.isdigit()}

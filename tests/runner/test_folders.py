@@ -1,6 +1,7 @@
 """A folder that goes from one job to the next is as good as a new one."""
 
 import os
+import sys
 from pathlib import Path
 
 import pytest
@@ -85,3 +86,31 @@ def test_each_of_many_tiny_jobs_starts_in_an_empty_folder_of_its_own(tmp_path):
         for n in range(1, 201):
             assert Path(rig.contents(rig.ended(n))["out"].decode().strip()) == rig.run_folder / f"jobs/{n}"
             rig.site.forget([n])
+
+
+WITHOUT_CTYPES = """
+import os, sys
+argv = sys.argv[1:]
+argv[argv.index("-c") + 1] = "import sys; sys.modules['ctypes'] = None; " + argv[argv.index("-c") + 1]
+os.execvp(argv[0], argv)
+"""
+
+
+def test_where_a_process_can_get_away_its_folder_and_logs_go_to_no_other_job(tmp_path):
+    """Without `ctypes`, as on macOS, the runner cannot adopt a process that has lost its parent."""
+    go, free, lock = tmp_path / "go", tmp_path / "free", tmp_path / "lock"
+    wait = "timeout 60 sh -c 'until [ -e {} ]; do sleep 0.02; done'".format
+    stray = f": > left; {wait(go)}; echo stray; echo stray >&2; echo stray > out"
+    leave = f'setsid flock {lock} sh -c "$STRAY" & until [ -e left ]; do :; done'
+    with Rig(tmp_path, prefix=[sys.executable, "-ISc", WITHOUT_CTYPES]).connect(slots=1) as rig:
+        rig.submit(
+            order(1, leave, shell="sh", env={"STRAY": stray}),
+            order(2, wait(free)),
+            order(3, f"echo mine > out; : > {go}; flock {lock} true", outputs=["out"]),
+        )
+        rig.ended(1)
+        rig.site.forget([1])
+        rig.submit(order(4, "true"))
+        free.touch()
+        assert rig.contents(rig.ended(3)) == {"out": b"mine\n", "stdout.log": b"", "stderr.log": b""}
+        assert rig.contents(rig.ended(2)) == {"stdout.log": b"", "stderr.log": b""}
