@@ -119,7 +119,12 @@ class Daemon:
             self._loop.turn()
         if self._ready:
             self._send_reports()
-            self._supervisor.journal.put_away()
+            # Otherwise any journal at that path is a later runner's.
+            if self._has_its_folder():
+                self._supervisor.journal.put_away()
+
+    def _has_its_folder(self) -> bool:
+        return os.fstat(self._lock).st_nlink > 0
 
     def _busy(self) -> bool:
         return self._ready and self._supervisor.busy
@@ -223,7 +228,7 @@ class Daemon:
     def _check(self) -> None:
         self._loop.later(0.5, self._check)
         now = time.monotonic()
-        if not os.fstat(self._lock).st_nlink:
+        if not self._has_its_folder():
             self._stop("the run's folder was deleted")
         elif self._busy():
             self._needed_at = now

@@ -38,7 +38,8 @@ def recover(layout: Layout, journal: Journal) -> None:
     reason = "the machine restarted" if rebooted else "the runner died"
     if rebooted:
         _distrust_unsynced_files(layout, journal, reason)
-    for attempt, start in list(history.open.items()):
+    # Several may name one spare log. It was empty when it was passed on, so it is the last one's.
+    for attempt, start in sorted(history.open.items(), key=lambda entry: -entry[1].at if entry[1] else 0):
         if start:
             journal.note("end", _lost(layout, attempt, start, reason))
         else:

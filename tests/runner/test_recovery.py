@@ -1,13 +1,18 @@
 """Dead controllers, dead runners, reboots and full disks."""
 
 import os
+import shutil
 import signal
 import subprocess
+from pathlib import Path
 
 import pytest
 
 from outhaul.backends.base import Ended, Frozen, Silent, SiteError, Started
-from outhaul.runner.journal import Journal
+from outhaul.runner.journal import Journal, Start
+from outhaul.runner.layout import Layout
+from outhaul.runner.logs import spare_path
+from outhaul.runner.recovery import recover
 from tests.runner.rig import Rig, alive, order, private_mounts
 
 
@@ -111,6 +116,35 @@ def test_an_attempt_on_a_wiped_machine_is_lost_and_not_withdrawn(rig):
     subprocess.run(["rm", "-r", rig.folder / "gone"], check=True)
     rig.until(lambda: not any(map(alive, pids)))
     assert rig.connect([1]).ended(1).outcome == "lost"
+
+
+def test_a_runner_whose_folder_was_deleted_leaves_the_next_runners_journal_alone(rig):
+    rig.connect().signal("withdraw", *range(2000))
+    rig.ended(1999)
+    rig.do(rig.site.close())
+    pid = rig.daemon()
+    os.kill(pid, signal.SIGSTOP)
+    try:
+        shutil.rmtree(rig.run_folder)
+        ended = rig.connect().run(order(5000, "true"))
+    finally:
+        os.kill(pid, signal.SIGCONT)
+    rig.until(lambda: not alive(pid))
+    rig.do(rig.site.close())
+    rig.kill_daemon()
+    assert rig.connect([5000]).ended(5000) == ended
+
+
+def test_a_log_that_was_passed_on_before_the_runner_died_goes_to_the_later_job(tmp_path):
+    layout = Layout(str(tmp_path), "machine")
+    layout.make()
+    journal = Journal(layout.journal)
+    journal.accept([1, 2, 3])
+    for at, attempt in enumerate([1, 3, 2]):
+        journal.start(attempt, Start(at, 0, ("0a", "0b")))
+    Path(spare_path(layout, "0a")).write_text("of the last")
+    recover(layout, journal)
+    assert [journal.history.ended[attempt].files[0].size for attempt in (1, 2, 3)] == [0, 11, 0]
 
 
 def test_a_newer_journal_is_refused_and_left_alone(rig):
