@@ -3,8 +3,10 @@
 The machine keeps its own name for the file until the ledger has the result, just as it keeps an original.
 """
 
+import fcntl
 import hashlib
 import os
+import signal
 import stat
 from collections.abc import Callable, Sequence
 from contextlib import suppress
@@ -29,6 +31,18 @@ def _is_behind_a_link(path: str, depth: int) -> bool:
         path = path.rpartition("/")[0]
         if not stat.S_ISDIR(os.lstat(path).st_mode):
             return True
+    return False
+
+
+def _is_open_for_writing(descriptor: int) -> bool:
+    """By any process: one that got away from the job, or a service that did its work."""
+    try:
+        # The lease lasts until the descriptor is closed. A new writer would otherwise kill us with SIGIO.
+        fcntl.fcntl(descriptor, fcntl.F_SETSIG, signal.SIGURG)
+        fcntl.fcntl(descriptor, fcntl.F_SETLEASE, fcntl.F_RDLCK)
+    except OSError as error:
+        # Any other error is from a file system that has no leases.
+        return isinstance(error, BlockingIOError)
     return False
 
 
@@ -62,7 +76,7 @@ class Linker:
                     return False
                 if _traits(descriptor, status) != self._of_a_copy(file.executable):
                     return False
-                if not _has_content(descriptor, file, draft):
+                if _is_open_for_writing(descriptor) or not _has_content(descriptor, file, draft):
                     return False
                 os.utime(descriptor)
             finally:
@@ -80,6 +94,9 @@ class Linker:
             descriptor = os.open(f"{self._destination.url}/{model}", _READ)
             try:
                 self._copies[executable] = _traits(descriptor, os.fstat(descriptor))
+            except OSError:
+                # No file matches this, so a file system that cannot say is not asked again.
+                self._copies[executable] = ()
             finally:
                 os.close(descriptor)
                 with suppress(OSError):

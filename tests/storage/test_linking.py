@@ -1,6 +1,8 @@
 """A local job's files reach the results by a hard link, wherever nobody could tell that from a copy."""
 
+import errno
 import os
+import signal
 import struct
 
 import pytest
@@ -88,6 +90,44 @@ def test_a_file_that_is_shared_or_unlike_a_copy_is_copied(store, place, machine,
     assert machine.deliver(store, parcel) == [None]
     assert place.get("job/inner/out") == b"data"
     assert not (place.path / "job/inner/out").samefile(machine.job / "inner/out")
+
+
+def test_a_file_that_some_process_can_still_write_is_copied(store, place, machine):
+    parcel = machine.parcel("job", {"out": b"data"})
+    with (machine.job / "out").open("ab") as still_open:
+        assert machine.deliver(store, parcel) == [None]
+        still_open.write(b" and more")
+    assert place.get("job/out") == b"data"
+
+
+def test_a_process_that_opens_a_file_while_it_is_checked_does_not_end_the_controller(
+    store, machine, monkeypatch
+):
+    def open_for_writing(descriptor):
+        with pytest.raises(BlockingIOError):
+            os.open(machine.job / "out", os.O_WRONLY | os.O_NONBLOCK)
+
+    parcel, heard = machine.parcel("job", {"out": b"data"}), []
+    monkeypatch.setattr(os, "utime", open_for_writing)
+    before = signal.signal(signal.SIGIO, lambda *_: heard.append("a signal that kills by default"))
+    try:
+        assert (machine.deliver(store, parcel), heard) == ([None], [])
+    finally:
+        signal.signal(signal.SIGIO, before)
+
+
+def test_results_that_cannot_list_attributes_are_asked_only_once(store, place, machine, monkeypatch):
+    asked = []
+
+    def refuse(descriptor):
+        if os.fstat(descriptor).st_size:
+            return []
+        asked.append(descriptor)
+        raise OSError(errno.ENOTSUP, os.strerror(errno.ENOTSUP))
+
+    monkeypatch.setattr(os, "listxattr", refuse)
+    assert machine.deliver(store, machine.parcel("job", {"a": b"1", "b": b"2"})) == [None]
+    assert (len(asked), store.verify("job")) == (1, [])
 
 
 def test_results_get_the_access_list_of_their_folder(store, place, machine):
