@@ -8,10 +8,11 @@ from typing import NamedTuple
 
 from outhaul.errors import BadInput
 from outhaul.spec import limits, model
-from outhaul.spec.files import Folder, without_credentials
+from outhaul.spec.files import Folder
 from outhaul.spec.names import show
 from outhaul.spec.template import Row, Template
 from outhaul.spec.tree import UNUSABLE
+from outhaul.spec.urls import redact
 
 _RANGE = re.compile(r"\s*(-?[0-9]{1,30})\s*\.\.\s*(-?[0-9]{1,30})\s*")
 _RUN = r"[a-z0-9-]+-[0-9a-f]{4}"
@@ -81,7 +82,7 @@ def _matches(pattern: str, folder: Folder, results: str, place: str) -> list[str
     if not in_results(folder.resolve(pattern) + "/"):
         found = [path for path in found if not in_results(folder.resolve(path) + "/")]
     if not found:
-        shown, start = without_credentials(pattern), without_credentials(folder.location)
+        shown, start = redact(pattern), redact(folder.location)
         raise BadInput(
             f"no {'folder' if pattern.endswith('/') else 'file'} matches {show(shown)}",
             place=place,

@@ -12,6 +12,7 @@ from outhaul.spec import files, limits
 from outhaul.spec.names import show, split_remedy, suggest
 from outhaul.spec.token_readers import read_json, read_toml
 from outhaul.spec.tree import Key, Place, spell
+from outhaul.spec.urls import last_part
 from outhaul.spec.yaml_reader import read_yaml
 
 SUFFIXES = (".yaml", ".yml", ".json", ".toml")
@@ -31,7 +32,7 @@ Model = TypeVar("Model", bound=BaseModel)
 def read_document(location: str, name: str, what: str, notes: list[str], place: str = "") -> Place:
     """The top of a file that holds a mapping. `name` is how messages call the file."""
     text = files.decode(files.read(location, what, limits.FILE_BYTES, place), name, notes)
-    suffix = files.base_name(location).rpartition(".")[2].lower()
+    suffix = last_part(location).rpartition(".")[2].lower()
     try:
         node = {"json": read_json, "toml": read_toml}.get(suffix, read_yaml)(text, name)
     except BadInput as error:

@@ -10,10 +10,11 @@ from dataclasses import dataclass
 from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import BinaryIO
-from urllib.parse import quote, unquote, urljoin, urlsplit
+from urllib.parse import quote, urljoin
 
 from outhaul.errors import BadInput, describe
 from outhaul.spec.names import suggest
+from outhaul.spec.urls import is_web, redact
 
 _URL = re.compile(r"[A-Za-z][A-Za-z0-9+.-]*(://|::)")
 # UTF-32's little-endian mark begins with UTF-16's, so it comes first.
@@ -28,20 +29,6 @@ _MARKS = (
 
 def is_url(location: str) -> bool:
     return "://" in location and _URL.match(location) is not None
-
-
-def is_web(location: str) -> bool:
-    return location.startswith(("http://", "https://"))
-
-
-def without_credentials(location: str) -> str:
-    """A location fit for a message: any URL may hold a password, and a web address a signature."""
-    return re.sub(r"(?i)(https?://[^?]*)\?.*", r"\1", re.sub(r"(?<=://)[^/]*@", "", location))
-
-
-def base_name(location: str) -> str:
-    path = unquote(urlsplit(location).path) if is_web(location) else location
-    return path.rstrip("/").rpartition("/")[2]
 
 
 @dataclass(frozen=True)
@@ -140,7 +127,7 @@ def missing(location: str, what: str, place: str) -> BadInput:
     if os.access(folder, os.R_OK) and os.path.isdir(folder):
         nearest = suggest(name, os.listdir(folder), "files")
         remedy = nearest if nearest.endswith("?") else remedy
-    return BadInput(f"the {what} {without_credentials(location)} does not exist", place=place, remedy=remedy)
+    return BadInput(f"the {what} {redact(location)} does not exist", place=place, remedy=remedy)
 
 
 def read(location: str, what: str, most: int, place: str = "") -> bytes:
@@ -161,7 +148,7 @@ def read(location: str, what: str, most: int, place: str = "") -> bytes:
     if data is None or len(data) > most:
         raise BadInput(
             f"this {what} is over the limit of {most // 1_000_000} MB",
-            place=without_credentials(location),
+            place=redact(location),
             remedy="Split it. Ranges, globs and tables describe many jobs in little space.",
         )
     return data
@@ -185,10 +172,9 @@ def _at_most(file: BinaryIO, most: int) -> bytes:
 
 
 def _unreadable(location: str, error: BaseException, place: str) -> BadInput:
-    shown = without_credentials(location)
     reason = getattr(error, "strerror", None) or getattr(error, "message", None) or describe(error)
     return BadInput(
-        f"cannot read {shown}: {str(reason).replace(location, shown)}",
+        f"cannot read {redact(location)}: {redact(str(reason))}",
         place=place,
         remedy="Check that it names a file, and that you may read it.",
     )

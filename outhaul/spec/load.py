@@ -22,6 +22,7 @@ from outhaul.spec.table import read_table
 from outhaul.spec.target import load_target, resolve_target
 from outhaul.spec.template import Row
 from outhaul.spec.tree import Place
+from outhaul.spec.urls import last_part, redact
 
 Source = str | os.PathLike[str] | Mapping[str, Any] | model.JobFile
 
@@ -105,8 +106,8 @@ def _open(source: Source, folder: Path | None, notes: list[str]) -> tuple[model.
             f"a {type(source).__name__} is not a job file", remedy="Give a path, a URL, a dict or a JobFile."
         )
     location = Folder.at().resolve(os.fspath(source))
-    top = read_document(location, files.without_credentials(os.fspath(source)), "job file", notes)
-    name = os.path.splitext(files.base_name(location))[0]
+    top = read_document(location, redact(os.fspath(source)), "job file", notes)
+    name = os.path.splitext(last_part(location))[0]
     return validate(model.JobFile, top.node, top), top, Folder.holding(location), name
 
 

@@ -9,6 +9,7 @@ from outhaul.spec import files, model
 from outhaul.spec.names import check_folder_name, slug
 from outhaul.spec.plan import PluginSource
 from outhaul.spec.tree import Place
+from outhaul.spec.urls import last_part
 
 
 def find_plugins(
@@ -45,5 +46,5 @@ def register(plugin: PluginSource, step: str, plugins: dict[str, PluginSource]) 
 
 
 def _default_name(source: str) -> str:
-    name = files.base_name(source)
+    name = last_part(source)
     return slug(name if os.path.isdir(source) else re.sub(r"(?i)(?<=.)(\.tar)?\.[a-z]\w*$", "", name))

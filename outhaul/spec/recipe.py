@@ -12,12 +12,13 @@ from outhaul import values
 from outhaul.errors import BadInput
 from outhaul.spec import limits, model
 from outhaul.spec.command import arguments_filler, script_filler
-from outhaul.spec.files import Folder, is_url, is_web
+from outhaul.spec.files import Folder, is_url
 from outhaul.spec.names import OUR_FILES, RESERVED, inside_job, show, split_remedy, suggest
 from outhaul.spec.plan import Input, Recipe, Resources
 from outhaul.spec.template import Fill, Row, Template, names_in
 from outhaul.spec.tree import Place
 from outhaul.spec.units import parse_duration, parse_size
+from outhaul.spec.urls import is_web
 
 T = TypeVar("T")
 _SIGNALS = ("TERM", "INT", "HUP", "QUIT", "USR1", "USR2", "ALRM", "XCPU", "URG", "WINCH")

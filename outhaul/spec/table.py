@@ -16,6 +16,7 @@ from outhaul.spec.axes import Axis
 from outhaul.spec.cells import doubts
 from outhaul.spec.names import RESERVED, check_parameter, loose, show, suggest
 from outhaul.spec.template import Row
+from outhaul.spec.urls import redact
 
 Line = tuple[int, list[str]]
 """A row's number and cells."""
@@ -42,7 +43,7 @@ def read_table(
     place: str,
 ) -> Axis:
     """`wanted` are the columns that the step uses, and `spellings` every name in the job file."""
-    name = files.without_credentials(path)
+    name = redact(path)
     data = files.read(folder.resolve(path), "table", limits.TABLE_BYTES, place)
     is_workbook = data.startswith(b"PK\x03\x04")
     if data.startswith(b"\x1f\x8b"):

@@ -10,10 +10,11 @@ from pydantic_core import to_jsonable_python
 
 from outhaul.errors import BadInput
 from outhaul.spec.document import SUFFIXES, read_document, validate
-from outhaul.spec.files import Folder, is_url, without_credentials
+from outhaul.spec.files import Folder, is_url
 from outhaul.spec.names import show, suggest
 from outhaul.spec.targets import KINDS, Target
 from outhaul.spec.tree import Null, Place
+from outhaul.spec.urls import redact
 from outhaul.spec.yaml_reader import read_yaml
 
 _GIVEN = Place("the target")
@@ -51,7 +52,7 @@ def resolve_target(value: object, folder: Folder, place: Place) -> Mapping[str, 
     is_path = isinstance(value, os.PathLike) or text.startswith(("/", ".", "~")) or is_url(text)
     if not (is_path or text.lower().endswith(SUFFIXES) or os.path.isfile(location)):
         return text
-    top = read_document(location, without_credentials(text), "target file", [], str(place))
+    top = read_document(location, redact(text), "target file", [], str(place))
     if "kind" not in top.node and isinstance(top.node.get("target"), Mapping):
         top = top.at("target")
     return resolve_target(top.node, Folder.holding(location), top)

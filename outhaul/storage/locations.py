@@ -3,7 +3,11 @@
 import os
 import re
 from collections.abc import Iterator
-from urllib.parse import quote, unquote, urlsplit
+from urllib.parse import quote
+
+from outhaul.spec.urls import is_web as is_web
+from outhaul.spec.urls import last_part
+from outhaul.spec.urls import redact as redact
 
 BOOKKEEPING = ".outhaul"
 """The folder in the results where Outhaul keeps its own files."""
@@ -11,8 +15,6 @@ BOOKKEEPING = ".outhaul"
 _URL = re.compile(r"(?:[a-z]+::)*[A-Za-z][A-Za-z0-9+.-]*://")
 _FILE = re.compile(r"(?:file|local)://(?:localhost(?=/))?")
 _LINK = re.compile(r"::(?=[A-Za-z][A-Za-z0-9+.-]*://)")
-_USER = re.compile(r"(?<=://)[^/\s]*@")
-_QUERY = re.compile(r"(://[^?\s]*)\?[^\s'\"]*=[^\s'\"]*")
 _BAD_PARTS = frozenset(("", ".", ".."))
 
 
@@ -21,10 +23,6 @@ def local_path(location: str) -> str | None:
     if match := _FILE.match(location):
         return location[match.end() :]
     return None if _URL.match(location) else location
-
-
-def is_web(url: str) -> bool:
-    return url.lower().startswith(("http://", "https://"))
 
 
 def split_chain(url: str) -> tuple[str, str]:
@@ -43,15 +41,8 @@ def locate(url: str, folder: str) -> str:
 
 
 def base_name(url: str) -> str:
-    """The last part of a URL's path."""
-    if is_web(url):
-        return unquote(urlsplit(url).path).rstrip("/").rpartition("/")[2]
-    return split_chain(url)[0].partition("://")[2].rstrip("/").rpartition("/")[2]
-
-
-def redact(text: str) -> str:
-    """Text without the user names, passwords and signed queries of the URLs in it."""
-    return _QUERY.sub(r"\1?...", _USER.sub("", text))
+    """The name of the file or folder that a URL stands for: `a.csv` for `zip://a.csv::s3://b/c.zip`."""
+    return last_part(url if is_web(url) else split_chain(url)[0])
 
 
 def escape(name: str) -> str:

@@ -270,7 +270,7 @@ def test_a_job_file_on_the_web_finds_its_files_beside_it(web, write):
     plan = load_plan(f"{web}/a/study.yaml?token=hunter2", results="/results")
     assert (plan.name, plan.plugins["tool"].source) == ("study", f"{web}/tool.zip")
     assert first(plan).inputs == (
-        Input(f"{web}/a/data/b%20%231.csv", "data/b #1.csv", f"{web}/a/study.yaml:3"),
+        Input(f"{web}/a/data/b%20%231.csv", "data/b #1.csv", f"{web}/a/study.yaml?...:3"),
     )
     with pytest.raises(BadInput, match="no folder of its own to put results in"):
         load_plan(f"{web}/a/study.yaml")
