@@ -191,8 +191,6 @@ class Daemon:
             supervisor.signal(*argument)
         elif name == "forget":
             supervisor.forget(argument)
-        elif name == "snapshot":
-            supervisor.snapshot()
         return None
 
     def _on_spot_warning(self, result: object) -> None:

@@ -17,6 +17,8 @@ from typing import TypeVar
 
 T = TypeVar("T")
 
+_LONGEST_WAIT = 60.0
+
 
 class Loop:
     """Make it and turn it on the main thread. Only `post` may be called from another."""
@@ -69,11 +71,10 @@ class Loop:
             # Jobs have used up the user's processes. A stall is better than a failure.
             run()
 
-    def turn(self, timeout: float = 60.0) -> None:
+    def turn(self) -> None:
         """Wait for something to happen, and deal with it."""
         timers = self._timers
-        if timers:
-            timeout = max(0.0, min(timeout, timers[0][0] - time.monotonic()))
+        timeout = max(0.0, min(_LONGEST_WAIT, timers[0][0] - time.monotonic())) if timers else _LONGEST_WAIT
         for descriptor, _ in self._poll.poll(timeout * 1000):
             if descriptor in self._watchers:
                 self._watchers[descriptor]()

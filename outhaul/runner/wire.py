@@ -18,9 +18,7 @@ CHUNK = struct.Struct(">I")
 LARGEST_FRAME = 128 << 20
 LARGEST_CHUNK = 1 << 20
 
-STDOUT = "stdout.log"
-STDERR = "stderr.log"
-LOGS = (STDOUT, STDERR)
+LOGS = ("stdout.log", "stderr.log")
 EMPTY_SHA256 = "e3b0c44298fc1c149afbf4c8996fb92427ae41e4649b934ca495991b7852b855"
 
 to_json = json.JSONEncoder(separators=(",", ":"), check_circular=False).encode

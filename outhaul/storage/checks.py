@@ -4,11 +4,11 @@ import hashlib
 import stat
 from collections.abc import Iterator
 
+from outhaul.runner.wire import EMPTY_SHA256
 from outhaul.storage.destinations.base import Destination
 from outhaul.storage.destinations.folder import Folder
 from outhaul.storage.errors import cause
 from outhaul.storage.manifest import Manifest
-from outhaul.storage.parcels import EMPTY_SHA256
 from outhaul.storage.remote import CHUNK
 from outhaul.storage.sources import measure
 from outhaul.values import File

@@ -106,7 +106,7 @@ def advance(
 ) -> list[Draft]:
     """Take a step for each draft that is still good, and return those that remain so."""
 
-    def attempt(draft: Draft) -> None:
+    def guarded(draft: Draft) -> None:
         if draft.error is None:
             try:
                 step(draft)
@@ -115,5 +115,5 @@ def advance(
 
     if drafts:
         destination = drafts[0].destination
-        (destination.each_removing if removes else destination.each)(attempt, drafts)
+        (destination.each_removing if removes else destination.each)(guarded, drafts)
     return [draft for draft in drafts if draft.error is None]

@@ -1,15 +1,14 @@
 """What a machine says that an attempt left, and the checks that it must pass before a byte is fetched."""
 
-import hashlib
 from collections.abc import AsyncIterator, Mapping, Sequence
 from typing import Any, NamedTuple, Protocol
 
+from outhaul.runner.wire import EMPTY_SHA256
 from outhaul.storage.errors import ChecksumMismatch, UnsafeResult
 from outhaul.storage.locations import BOOKKEEPING, parents, stays_inside
 from outhaul.storage.manifest import is_sha256
 from outhaul.values import MANIFEST, File, FileRef
 
-EMPTY_SHA256 = hashlib.sha256().hexdigest()
 LONGEST_PATH = 4096
 
 

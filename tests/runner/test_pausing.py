@@ -122,9 +122,10 @@ def test_snapshots_stop_copy_and_restart_in_place(shared):
 
 
 def test_a_snapshot_stop_that_leaves_no_checkpoint_loses_the_attempt(shared):
-    attempt = start(shared, "./prog 2")
-    shared.site.snapshot_now()
-    ended = shared.ended(attempt)
+    inputs = [shared.source("prog", PROGRAM, executable=True)]
+    ended = shared.run(
+        order(shared.fresh(), ("./prog", "2"), inputs=inputs, checkpoint=STATE._replace(every=0.2))
+    )
     assert (ended.outcome, ended.reason) == (
         "lost",
         "stopped for a snapshot, and left no checkpoint: exit code 2",

@@ -121,11 +121,6 @@ class RunnerSite(Site):
             self._news.set()
         self._hang_up(report.reason)
 
-    def snapshot_now(self) -> None:
-        """Have every running job that has a `checkpoint` take a snapshot."""
-        if self._link:
-            self._link.tell("snapshot")
-
     async def plugin_generation(self, plugin: FrozenPlugin) -> str:
         return await self._plugin_call(plugin, "generation")
 

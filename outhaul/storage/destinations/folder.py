@@ -101,8 +101,7 @@ class Folder(Destination):
     def put(self, path: str, data: bytes, executable: bool = False) -> None:
         descriptor = self._create(path, executable)
         try:
-            if data:
-                _write(descriptor, data)
+            _write(descriptor, data)
         finally:
             os.close(descriptor)
 
