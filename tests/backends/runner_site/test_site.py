@@ -217,6 +217,20 @@ def test_destroy_needs_no_provision_and_removes_only_its_own_run(rig):
     assert not alive(theirs)
 
 
+@pytest.mark.slow
+def test_a_runner_that_is_being_restarted_does_not_bring_a_destroyed_folder_back(rig):
+    """A runner was killed as its run ended, and the reconnection arrived after the teardown."""
+    arrived, ended = rig.folder / "arrived", rig.folder / "ended"
+    # As with sshd, a hang-up does not stop a command that is on its way.
+    rig.connect().wire.prefix = ("sh", "-c", f'touch {arrived}; sleep 1; "$@" | tee -p; touch {ended}', "sh")
+    rig.kill_daemon()
+    rig.until(arrived.exists)
+    rig.wire.prefix = ()
+    rig.do(rig.site.destroy())
+    rig.until(ended.exists)
+    assert not rig.run_folder.exists()
+
+
 def test_the_runner_installs_itself_under_a_long_odd_path_behind_a_chatty_login(tmp_path):
     chatty = ["sh", "-c", 'printf "Welcome!\\nno newline"; exec "$@"', "sh"]
     with Rig(tmp_path / ("a 'long' $name é " * 8), prefix=chatty) as rig:
