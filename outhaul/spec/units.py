@@ -4,7 +4,7 @@ import re
 from decimal import Decimal
 from typing import Annotated
 
-from pydantic import BeforeValidator, WithJsonSchema
+from pydantic import BeforeValidator, ByteSize, TypeAdapter, WithJsonSchema
 
 _NUMBER = r"(\d+(?:\.\d+)?|\.\d+)"
 _SECONDS = {"ms": 0.001, "s": 1, "sec": 1, "m": 60, "min": 60, "h": 3600, "d": 86400}
@@ -40,9 +40,10 @@ def _gibibytes(size: object) -> int | None:
         return None
     text = str(size).strip()
     try:
-        size_in_bytes = parse_size(f"{text}GiB" if text.isdecimal() else text)
+        # Not `parse_size`: a disk of `100G` is 100GB, and the same file must not rent a larger one.
+        size_in_bytes = TypeAdapter(ByteSize).validate_python(f"{text}GiB" if text.isdecimal() else text)
     except ValueError:
-        size_in_bytes = 0
+        size_in_bytes = ByteSize(0)
     gibibytes = -(-size_in_bytes // 2**30) if size_in_bytes >= 10**9 else 0
     if not 0 < gibibytes <= 65536:
         raise ValueError(f"{size!r} is not a size from 1GB to 64TiB; write it like 100GB")

@@ -36,9 +36,9 @@ def test_paths_start_at_the_file_that_holds_them_and_credentials_stay_hidden(loa
     assert parse_target(target).private_key.get_secret_value() == "hunter2"
 
 
-def test_a_lone_letter_in_a_disks_size_is_binary_as_it_is_for_memory():
-    sizes = [Ec2Target(instance_type="t3.small", disk_size=size).disk_size for size in ("100G", "100GB")]
-    assert sizes == [100, 94]
+def test_a_lone_letter_in_a_disks_size_is_decimal():
+    sizes = [Ec2Target(instance_type="t3.small", disk_size=size).disk_size for size in ("100G", "100GiB")]
+    assert sizes == [94, 100]
 
 
 @pytest.mark.parametrize(
