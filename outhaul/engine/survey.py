@@ -11,6 +11,7 @@ from outhaul.engine.definitions import FileSet, FrozenStep
 from outhaul.engine.targets import Vault, choose_target, find_secrets, require_secrets
 from outhaul.errors import BadInput
 from outhaul.home import Home
+from outhaul.spec.files import results_on_disk
 from outhaul.spec.plan import Input, Plan, PlannedJob, Recipe, Resources
 from outhaul.spec.targets import Target
 from outhaul.storage.errors import SourceError
@@ -66,9 +67,9 @@ class Survey:
         self.offers = [offer for offer in found if isinstance(offer, Offer)]
         self.notices = [*plan.notes, *(notice.text for notice in found if isinstance(notice, Notice))]
         self.results = plan.results.replace("{{run}}", run)
-        results = local_path(plan.results.partition("{{run}}")[0])
+        results = local_path(plan.results)
         # A folder of inputs or a plugin that contains these would change with every run.
-        self._ours = [str(home.path), *([results.rstrip("/")] if results else [])]
+        self._ours = [str(home.path), *(results_on_disk(results) if results else [])]
         self.secrets: Mapping[str, str] = {}
         self.inputs: list[FileSet] = []
         self._input_numbers: dict[tuple[str, str | None], int] = {}

@@ -8,14 +8,13 @@ from typing import NamedTuple
 
 from outhaul.errors import BadInput
 from outhaul.spec import limits, model
-from outhaul.spec.files import Folder
+from outhaul.spec.files import Folder, results_folder
 from outhaul.spec.names import show
 from outhaul.spec.template import Row, Template
 from outhaul.spec.tree import UNUSABLE
 from outhaul.spec.urls import redact
 
 _RANGE = re.compile(r"\s*(-?[0-9]{1,30})\s*\.\.\s*(-?[0-9]{1,30})\s*")
-_RUN = r"[a-z0-9-]+-[0-9a-f]{4}"
 
 
 class Axis(NamedTuple):
@@ -78,7 +77,7 @@ def _range(name: str, first: str, last: str, place: str) -> Axis:
 def _matches(pattern: str, folder: Folder, results: str, place: str) -> list[str]:
     found = sorted(set(islice(folder.glob(pattern, place), limits.JOBS + 1)) - {""})
     # A pattern such as **/*.txt would otherwise find more files with each run: its own results.
-    in_results = _results_folder(results).match
+    in_results = results_folder(results).match
     if not in_results(folder.resolve(pattern) + "/"):
         found = [path for path in found if not in_results(folder.resolve(path) + "/")]
     if not found:
@@ -91,11 +90,3 @@ def _matches(pattern: str, folder: Folder, results: str, place: str) -> list[str
     if odd := next(filter(UNUSABLE.search, found), None):
         raise BadInput(f"the name of {odd!a} is not UTF-8", place=place, remedy="Rename the file.")
     return found
-
-
-def _results_folder(results: str) -> re.Pattern[str]:
-    """Matches the folder that holds the results of any run, with its slash."""
-    head, run, tail = f"{results}/".partition("{{run}}")
-    if not run or head.endswith("/"):
-        return re.compile(re.escape(head))
-    return re.compile(re.escape(head) + _RUN + re.escape(tail.partition("/")[0]) + "/")

@@ -17,6 +17,7 @@ from outhaul.spec.names import suggest
 from outhaul.spec.urls import is_web, redact
 
 _URL = re.compile(r"[A-Za-z][A-Za-z0-9+.-]*(://|::)")
+_RUN = r"[a-z0-9-]+-[0-9a-f]{4}"
 # UTF-32's little-endian mark begins with UTF-16's, so it comes first.
 _MARKS = (
     (codecs.BOM_UTF32_LE, "utf-32"),
@@ -119,6 +120,22 @@ def _folders(root: str, folder: str, above: tuple[str, ...]) -> Iterator[str]:
         yield folder
         for inner in glob.iglob(glob.escape(folder) + "*/", root_dir=root):
             yield from _folders(root, inner, (*above, real))
+
+
+def results_folder(results: str) -> re.Pattern[str]:
+    """Matches the folder that holds the results of any run, with its slash."""
+    head, run, tail = f"{results}/".partition("{{run}}")
+    if not run or head.endswith("/"):
+        return re.compile(re.escape(head))
+    return re.compile(re.escape(head) + _RUN + re.escape(tail.partition("/")[0]) + "/")
+
+
+def results_on_disk(results: str) -> list[str]:
+    """The local folders that `results_folder` matches."""
+    head, run, _ = results.partition("{{run}}")
+    if not run or head.endswith("/"):
+        return [head]
+    return list(filter(results_folder(results).match, glob.glob(glob.escape(head) + "*/")))
 
 
 def missing(location: str, what: str, place: str) -> BadInput:
