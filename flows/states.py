@@ -16,6 +16,7 @@ from outhaul.flows import successors
 from outhaul.home import Home
 from outhaul.ledger.database import Ledger
 from outhaul.ledger.entry import ENDED, Entry
+from outhaul.ledger.notes import resume_command
 from outhaul.ledger.views import read_failures
 
 FILE_FLOW = "outhaul-run"
@@ -89,9 +90,8 @@ def _account(entry: Entry, outcome: str) -> str:
         sentences.append(f"{failure.examples[0]}{others} {failure.state}: {reason}.")
     if outcome not in ENDED:
         note = entry.record().get("note") or ""
-        budget = " --budget AMOUNT" if "budget" in note else ""
         sentences.append(f"It is {outcome}{note and f', as {note}'}.")
-        sentences.append(f"To go on: outhaul resume {entry.id}{budget}")
+        sentences.append(f"To go on: {resume_command(entry.id, note)}")
     return " ".join(sentences)
 
 

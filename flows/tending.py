@@ -11,9 +11,7 @@ from outhaul.home import Home
 from outhaul.ledger.database import Ledger
 from outhaul.ledger.entry import Entry
 from outhaul.ledger.locks import ControllerLock
-
-_STOPPED = "Its controller stopped"
-"""How the note starts that `outhaul.cli.detached` leaves after an error."""
+from outhaul.ledger.notes import CONTROLLER_STOPPED
 
 
 @flow(name="outhaul-tend", retries=0, persist_result=False)
@@ -33,7 +31,7 @@ async def tend(remove_garbage: bool = True) -> State:
             if _carry_on(entry):
                 resumed.append(entry.id)
                 log.info("Run %s goes on in a flow run of its own.", entry.id)
-                if last_note.startswith(_STOPPED):
+                if last_note.startswith(CONTROLLER_STOPPED):
                     problems.append(f"Run {entry.id} has been tried before. {last_note}")
             elif entry.state() == "held":
                 log.warning("Run %s is held. To go on: outhaul resume %s", entry.id, entry.id)

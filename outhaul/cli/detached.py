@@ -11,6 +11,7 @@ from outhaul.home import Home
 from outhaul.ledger.database import Ledger
 from outhaul.ledger.entry import Entry
 from outhaul.ledger.locks import ControllerLock
+from outhaul.ledger.notes import CONTROLLER_STOPPED
 
 
 def main(run: str, descriptor: str | None = None) -> None:
@@ -22,7 +23,7 @@ def main(run: str, descriptor: str | None = None) -> None:
         asyncio.run(driving.carry_on(Home(), run, lock=lock))
     except OuthaulError as error:
         with Ledger(Home()) as ledger:
-            Entry.find(ledger, run).note(f"Its controller stopped: {error}")
+            Entry.find(ledger, run).note(f"{CONTROLLER_STOPPED}: {error}")
         sys.exit(str(error))
 
 
