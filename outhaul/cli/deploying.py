@@ -59,6 +59,7 @@ def deploy(
     from outhaul.engine.dry_run import forecast
     from outhaul.engine.survey import Request
     from outhaul.home import Home
+    from outhaul.storage.locations import redact
 
     home = Home()
     file, results = _anywhere(file), results and _anywhere(results)
@@ -84,15 +85,16 @@ def deploy(
     connection = server.connect(home)
     with server.use(connection):
         made = asyncio.run(deploying.apply(deployment))
-        say(plain(f"Deployed {deployment.full_name}: {count(len(survey.plan.jobs), 'job')} from {file}"))
+        jobs = count(len(survey.plan.jobs), "job")
+        say(plain(f"Deployed {deployment.full_name}: {jobs} from {redact(file)}"))
         if made.replaced:
-            say(plain(f"Until now it ran {made.replaced}. To keep both, give each its own --name."))
+            say(plain(f"Until now it ran {redact(made.replaced)}. To keep both, give each its own --name."))
         say(
             f"Schedule: {cron} ({timezone}), first at {first:%a %d %b %Y %H:%M}"
             if first
             else "Schedule: none"
         )
-        say(plain(f"Results:  {survey.plan.results}"))
+        say(plain(f"Results:  {redact(survey.plan.results)}"))
         say(f"UI:       {connection.ui_url}/deployments/deployment/{made.id}")
         if connection.builtin:
             say("          (`outhaul ui` gives the password)")
@@ -146,7 +148,7 @@ def _explain_pool(home: "Home", name: str, pool: "Pool", builtin: bool) -> None:
 
 
 def _keep_server_up(home: "Home") -> None:
-    """Only a running server fires a schedule."""
+    """Only a running server fires a schedule, so unlike `server.kept_alive` this undoes a `server stop`."""
     from outhaul import server
 
     def keep() -> None:

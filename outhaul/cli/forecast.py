@@ -4,6 +4,7 @@ import shlex
 
 from outhaul.cli.text import count, money, plain, say, table
 from outhaul.engine.dry_run import REUSED, Forecast
+from outhaul.storage.locations import redact
 
 SHOWN_REASONS = 5
 
@@ -38,4 +39,4 @@ def show_forecast(forecast: Forecast) -> None:
             cost += f"; about {money(limit)} on full machines if every job takes its time limit"
         budget = getattr(survey.target, "budget", None)
         say(f"Cost:     {cost}" + (f"; the budget is {money(budget)}" if budget else ""))
-    say(f"Results:  {plain(survey.plan.results)}")
+    say(f"Results:  {plain(redact(survey.plan.results))}")

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 
 from outhaul.cli.text import coloured, count, counts_line, duration, money, plain, say, table
 from outhaul.ledger.entry import ENDED, Entry
+from outhaul.ledger.notes import resume_command
 from outhaul.ledger.views import (
     Failure,
     MachineStatus,
@@ -14,6 +15,7 @@ from outhaul.ledger.views import (
     read_machines,
     total_cost,
 )
+from outhaul.storage.locations import redact
 
 TAIL_LINES = 8
 SHOWN_MACHINES = 20
@@ -56,13 +58,13 @@ def show_summary(entry: Entry, *, all_machines: bool = False) -> str:
     machines = read_machines(entry.ledger, entry)
     if (cost := total_cost(machines)) is not None:
         say(f"Cost:     {money(cost)}" + (f" of a budget of {money(budget)}" if budget else ""))
-    say(f"Results:  {plain(entry.frozen['results'])}")
+    say(f"Results:  {plain(redact(entry.frozen['results']))}")
     for _, url in entry.flow_runs()[-1:]:
         if url:
             say(f"Flow run: {url}")
     _show_machines(machines, all_machines, static=entry.frozen["offers"][0]["static"])
     if state in ("paused", "held", "interrupted"):
-        say(f"\nTo go on: outhaul resume {entry.id}" + (" --budget AMOUNT" if "budget" in note else ""))
+        say(f"\nTo go on: {resume_command(entry.id, note)}")
     return state
 
 
@@ -88,5 +90,5 @@ def _show_failure(entry: Entry, failure: Failure) -> None:
         say(f"    | {line[:300]}")
     if failure.leftovers:
         say(f"  Logs:  outhaul logs {entry.id} {plain(shlex.quote(failure.examples[0]))}")
-        say(f"  Files: {plain(failure.leftovers)}")
+        say(f"  Files: {plain(redact(failure.leftovers))}")
     say()

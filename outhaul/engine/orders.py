@@ -16,6 +16,7 @@ from outhaul.errors import OuthaulError
 from outhaul.ledger.book import Book
 from outhaul.storage.errors import DestinationError, SourceError
 from outhaul.storage.inputs import merge_sources
+from outhaul.storage.locations import redact
 from outhaul.storage.results import ResultStore
 from outhaul.values import Source
 
@@ -134,5 +135,5 @@ class Orders:
     def _restore(self, folder: str) -> list[Source]:
         manifest = self._store.manifest(folder)
         if manifest is None:
-            raise SourceError(f"its checkpoint is no longer at {self._store.location(folder)}")
+            raise SourceError(f"its checkpoint is no longer at {redact(self._store.location(folder))}")
         return self._store.sources(folder, manifest, prefix="", logs=True, with_manifest=False)

@@ -5,6 +5,7 @@ from collections.abc import Iterable
 from outhaul.engine.definitions import FileSet
 from outhaul.storage.errors import SourceError
 from outhaul.storage.inputs import merge_sources
+from outhaul.storage.locations import redact
 from outhaul.storage.results import ResultStore
 from outhaul.values import MANIFEST, Source
 
@@ -16,7 +17,7 @@ def gather(store: ResultStore, members: Iterable[str], layout: str, into: str | 
     for member in members:
         manifest = store.manifest(member)
         if manifest is None:
-            raise SourceError(f"the result of {member} is no longer at {store.location(member)}")
+            raise SourceError(f"the result of {member} is no longer at {redact(store.location(member))}")
         prefix = f"needs/{member}" if layout == "needs" else into or ""
         parts.append(
             store.sources(member, manifest, prefix=prefix, logs=False, with_manifest=layout == "needs")

@@ -11,6 +11,7 @@ from typing import Any
 from outhaul import __version__
 from outhaul.ledger.entry import Entry
 from outhaul.ledger.views import read_failures, read_machines, total_cost
+from outhaul.storage.locations import redact
 
 FAILURE_GROUPS = 20
 TAILS = 5000
@@ -42,14 +43,17 @@ def _gather(entry: Entry, now: float) -> dict[str, Any]:
         "state": entry.state(),
         "note": record.get("note"),
         "target": entry.frozen["target"]["settings"]["kind"],
-        "results": entry.frozen["results"],
+        "results": redact(entry.frozen["results"]),
         "created": created,
         "seconds": (ended or now) - created,
         "cost": total_cost(read_machines(entry.ledger, entry)),
         # `resume --budget inf` lifts a budget, and a browser's JSON has no infinity.
         "budget": budget if budget and math.isfinite(budget) else None,
         "steps": [{"name": name, "parameters": names} for name, names, *_ in entry.frozen["steps"]],
-        "failures": [failure._asdict() for failure in read_failures(entry, FAILURE_GROUPS)],
+        "failures": [
+            {**failure._asdict(), "leftovers": failure.leftovers and redact(failure.leftovers)}
+            for failure in read_failures(entry, FAILURE_GROUPS)
+        ],
         "machines": _machines(entry, created, now),
         "jobs": _columns(_JOB, _jobs(entry)),
         "attempts": _columns(_ATTEMPT, _attempts(entry, created, ended or now)),

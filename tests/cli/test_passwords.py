@@ -1,0 +1,56 @@
+"""A password in the results' URL reaches scripts, which need it, and nothing that people read."""
+
+import json
+
+import pytest
+from click.testing import CliRunner
+
+from outhaul import cli
+from outhaul.engine.orders import Orders
+from outhaul.engine.upstream import gather
+from outhaul.home import Home
+from outhaul.ledger.book import Book
+from outhaul.ledger.database import Ledger, encode
+from outhaul.report import facts
+from outhaul.storage.errors import SourceError
+from outhaul.storage.results import ResultStore
+from tests.report.history import FAILS_EVERY, large_run
+
+URL, SHOWN = "memory://alice:hunter2@host/out", "memory://host/out"
+
+
+def printed(*arguments):
+    return CliRunner().invoke(cli.outhaul, arguments, catch_exceptions=False).output
+
+
+@pytest.fixture
+def entry(tmp_path, monkeypatch):
+    """A run with one failed job."""
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("OUTHAUL_HOME", str(tmp_path / "home"))
+    with Ledger(Home()) as ledger:
+        entry = large_run(ledger, FAILS_EVERY)
+        entry.frozen["results"] = URL
+        ledger.write("UPDATE runs SET frozen = ?", encode(entry.frozen))
+        ledger.write("UPDATE attempts SET folder = 'left' WHERE outcome = 'failed'")
+        yield entry
+
+
+def test_the_summary_and_the_report_hide_it_and_json_keeps_it(entry):
+    for text in (printed("status"), json.dumps(facts.gather(entry))):
+        assert f"{SHOWN}/left" in text
+        assert "hunter2" not in text
+    assert json.loads(printed("status", "--json"))["results"] == URL
+
+
+def test_a_dry_run_hides_it(entry, tmp_path):
+    (tmp_path / "jobs.yaml").write_text("command: x")
+    assert f"Results:  {SHOWN}\n" in printed("run", "jobs.yaml", "--dry-run", "--results", URL)
+
+
+def test_the_reason_for_a_missing_upstream_result_or_checkpoint_hides_it(entry):
+    book, store = Book(entry), ResultStore(URL, entry.ledger.home, entry.id)
+    with pytest.raises(SourceError, match=f"no longer at {SHOWN}/fit"):
+        gather(store, ["fit"], "each", None)
+    with pytest.raises(SourceError, match=f"no longer at {SHOWN}/saved"):
+        Orders(book, store, [])._restore("saved")
