@@ -105,7 +105,7 @@ async def run_file(
         params: Values that override the file's constants, such as {"generations": "5"}.
         slots: Cores to use on each machine.
         max_machines: The most machines at work at one time, on a cloud target.
-        limit: Try only this many jobs.
+        limit: Try at most this many jobs of each step.
         force: Run every job, even those whose results could be reused.
     """
     flow_run = flow_context().flow_run

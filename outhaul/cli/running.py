@@ -1,11 +1,12 @@
 """`run` and `resume`."""
 
+import math
 from pathlib import Path
 
 import click
 
 from outhaul.cli import arguments
-from outhaul.cli.text import say
+from outhaul.cli.text import complain, say
 
 
 @click.command()
@@ -18,7 +19,7 @@ from outhaul.cli.text import say
 @click.option("--force", is_flag=True, help="Run every job, even those whose results could be reused.")
 @click.option("--dry-run", is_flag=True, help="Say what would run, and why, and start nothing.")
 @click.option("--detach", is_flag=True, help="Return at once, and go on in the background.")
-@click.option("--limit", type=click.IntRange(1), metavar="N", help="Try only the first N jobs.")
+@click.option("--limit", type=click.IntRange(1), metavar="N", help="Try at most N jobs of each step.")
 @click.option("--only", multiple=True, metavar="STEP", help="Run only this step, and what it needs.")
 @click.option(
     "--where",
@@ -91,7 +92,11 @@ def resume(run: str, jobs: tuple[str, ...], budget: float | None) -> None:
     from outhaul import driving
     from outhaul.cli.attending import attend, exit_as
 
+    if budget is not None and math.isnan(budget):
+        raise click.BadParameter("nan is not a number above 0.", param_hint="'--budget'")
     with arguments.opened(run) as entry:
+        if budget is not None and not any(offer["price"] for offer in entry.frozen["offers"]):
+            complain(f"The budget limits nothing, as the target of run {entry.id} has no price_per_hour.")
         entry.request("resume", jobs=entry.job_indexes(jobs) if jobs else None, budget=budget)
         exit_as(attend(driving.carry_on(entry.ledger.home, entry.id), [entry.id]))
 

@@ -15,6 +15,9 @@ import outhaul
 from outhaul import cli
 from outhaul.cli.progress import Estimate
 from outhaul.cli.text import plain
+from outhaul.home import Home
+from outhaul.ledger.database import Ledger
+from tests.report.history import large_run
 from tests.testbed.processes import eventually
 
 
@@ -94,6 +97,24 @@ def test_bad_input_exits_with_2_names_its_place_and_starts_nothing(tmp_path, tex
     assert not list(tmp_path.glob("home/runs/*")) + list(tmp_path.glob("home/server"))
 
 
+@pytest.mark.parametrize(
+    ("budget", "code", "words"), [("nan", 2, "not a number"), ("5", 1, "has no price_per_hour")]
+)
+def test_a_budget_that_could_limit_nothing_does_not_pass_in_silence(
+    tmp_path, monkeypatch, budget, code, words
+):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("OUTHAUL_HOME", str(tmp_path / "home"))
+    with Ledger(Home()) as ledger:
+        large_run(ledger, 1)
+
+    command = [sys.executable, "-m", "outhaul", "resume", "last", "--budget", budget]
+    done = subprocess.run(command, capture_output=True, text=True)
+
+    assert done.returncode == code
+    assert words in done.stderr
+
+
 @pytest.mark.slow
 def test_a_run_ends_with_its_failures_by_reason_and_can_be_looked_into(project):
     command = r"echo out{{n}}; printf 'bad \033[2J thing\n' >&2; exit $(expr {{n}} / 2 || true)"
@@ -105,7 +126,7 @@ def test_a_run_ends_with_its_failures_by_reason_and_can_be_looked_into(project):
     assert "2 jobs failed: exit code 1\n  job/n=2, job/n=3\n    | bad  thing\n" in output
     assert "1 job failed: exit code 2" in output
     assert f"Results:  {project.results}\n" in output
-    assert project.server.flow_run_url(status["flow_run_ids"][0]) in output
+    assert f"{project.server.ui_url}/runs/flow-run/{status['flow_run_ids'][0]}" in output
     assert "Finished in state" not in output
     assert "\x1b" not in output
     expected = {
