@@ -8,7 +8,6 @@ from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from uuid import UUID
 
 from outhaul.home import write_private
 
@@ -32,9 +31,6 @@ class Connection:
     def password(self) -> str | None:
         """What the built-in server's UI asks for."""
         return self.env.get("PREFECT_API_AUTH_STRING")
-
-    def flow_run_url(self, id: str | UUID) -> str:
-        return f"{self.ui_url}/runs/flow-run/{id}"
 
 
 @contextmanager

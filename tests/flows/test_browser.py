@@ -28,8 +28,12 @@ def submit_form(project, page, deployment, file):
     return flow_run
 
 
+def open_flow_run(project, page, flow_run):
+    page.goto(f"{project.server.ui_url}/runs/flow-run/{flow_run}")
+
+
 def press(project, page, flow_run, button):
-    page.goto(project.server.flow_run_url(flow_run))
+    open_flow_run(project, page, flow_run)
     page.get_by_role("button", name="Open menu").first.click()
     page.get_by_role("menuitem", name=button).click()
     dialog = page.get_by_role("dialog").or_(page.get_by_role("alertdialog"))
@@ -49,7 +53,7 @@ def test_a_run_from_the_form_completes_and_another_is_paused_resumed_and_cancell
         support.wait_for_flow(project, first, "Completed")
         tasks = project.task_runs(first)
         with page.expect_response("**/graph-v2*") as drawn:
-            page.goto(project.server.flow_run_url(first))
+            open_flow_run(project, page, first)
         page.get_by_role("navigation", name="breadcrumb").get_by_text(project.status().id).wait_for()
         page.get_by_text("Completed", exact=True).first.wait_for()
         page.locator("canvas").first.wait_for()
