@@ -13,7 +13,7 @@ from typing import BinaryIO
 from urllib.parse import quote, urljoin
 
 from outhaul.errors import BadInput, describe
-from outhaul.spec.names import suggest
+from outhaul.spec.names import INDEX, suggest
 from outhaul.spec.urls import is_web, redact
 
 _URL = re.compile(r"[A-Za-z][A-Za-z0-9+.-]*(://|::)")
@@ -131,11 +131,13 @@ def results_folder(results: str) -> re.Pattern[str]:
 
 
 def results_on_disk(results: str) -> list[str]:
-    """The local folders that `results_folder` matches."""
-    head, run, _ = results.partition("{{run}}")
+    """The local folders that `results_folder` matches. Among a user's own, only those with a run's index."""
+    head, run, tail = results.partition("{{run}}")
     if not run or head.endswith("/"):
         return [head]
-    return list(filter(results_folder(results).match, glob.glob(glob.escape(head) + "*/")))
+    index = os.path.join(tail.partition("/")[2], INDEX)
+    named_alike = filter(results_folder(results).match, glob.glob(glob.escape(head) + "*/"))
+    return [folder for folder in named_alike if os.path.exists(folder + index)]
 
 
 def missing(location: str, what: str, place: str) -> BadInput:

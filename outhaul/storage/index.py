@@ -9,8 +9,6 @@ from collections.abc import Iterable, Iterator, Mapping
 from itertools import islice
 from typing import IO, NamedTuple
 
-INDEX = "index.csv"
-
 _BATCH = 5_000
 _RESERVED = re.compile(r"(param\.)*(id|state|folder)")
 _FORMULA = re.compile(r"[\t\r\n]|\s*[=+\-@\uff1d\uff0b\uff0d\uff20]")

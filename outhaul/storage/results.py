@@ -12,13 +12,14 @@ from itertools import count
 
 from outhaul.errors import BadInput, OuthaulError
 from outhaul.home import Home
+from outhaul.spec.names import INDEX
 from outhaul.storage.checks import differences
 from outhaul.storage.destinations import open_destination
 from outhaul.storage.destinations.folder import Folder
 from outhaul.storage.drafts import Draft, clear
 from outhaul.storage.errors import DestinationError, cause
 from outhaul.storage.fetching import fetch
-from outhaul.storage.index import INDEX, ForeignIndex, IndexRow, read_index, render_index
+from outhaul.storage.index import ForeignIndex, IndexRow, read_index, render_index
 from outhaul.storage.linking import CAN_LINK, Linker
 from outhaul.storage.locations import BOOKKEEPING, escape, locate, parents
 from outhaul.storage.locks import LEASE_SECONDS, Locks

@@ -22,7 +22,7 @@ def test_earlier_results_are_no_part_of_an_input_or_a_plugin(tmp_path, results, 
         survey = asyncio.run(forecast(home, Request(spec, folder=folder), LazyVault(home))).survey
         return list(survey.inputs[0].summary), survey.steps(None)[0].plugins[0].digest
 
-    before = taken_with("out-takes/a.csv")
+    before = taken_with("out-takes-2024/a.csv")
 
-    assert before[0] == ["out-takes/a.csv"]
-    assert taken_with(results.replace("{{run}}", "jobs-3f9a") + "/old.csv") == before
+    assert before[0] == ["out-takes-2024/a.csv"]
+    assert taken_with(results.replace("{{run}}", "jobs-3f9a") + "/index.csv") == before
