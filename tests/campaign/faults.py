@@ -206,8 +206,7 @@ def preempt(trial, dice, seconds):
     if not (vm := _some_vm(trial, dice)):
         return False
     with trial.endangering(vm.name):
-        trial.bed.preempt(vm)
-    return True
+        return trial.bed.preempt(vm)
 
 
 def spoil_node(trial, dice, seconds):

@@ -94,9 +94,13 @@ class CloudBed(ABC):
     def state(self, vm):
         """What the cloud says of it: running, stopped or terminated, unless it is between them."""
 
-    @abstractmethod
     def preempt(self, vm):
-        """Take the VM away, as the cloud would."""
+        """Take the VM away, as the cloud would. False if it is gone already."""
+        with self._lock:
+            if vm.terminated:
+                return False
+            self._take_away(vm)
+            return True
 
     @abstractmethod
     def leftovers(self): ...
@@ -124,6 +128,9 @@ class CloudBed(ABC):
 
     @abstractmethod
     def _perform(self, name, request): ...
+
+    @abstractmethod
+    def _take_away(self, vm): ...
 
     @abstractmethod
     def _powered_off(self, name): ...

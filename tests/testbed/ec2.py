@@ -107,9 +107,6 @@ class Ec2Bed(CloudBed):
         reservations = self.client.describe_instances(InstanceIds=[vm.name])["Reservations"]
         return reservations[0]["Instances"][0]["State"]["Name"]
 
-    def preempt(self, vm):
-        self._fail(vm.name, "Server.SpotInstanceTermination", "Spot instance termination")
-
     def leftovers(self):
         found = [f"instance {name}" for name in self._unterminated()]
         found += [f"volume {volume['VolumeId']}" for volume in self.client.describe_volumes()["Volumes"]]
@@ -266,14 +263,19 @@ class Ec2Bed(CloudBed):
                 vm.terminate()
                 self._connect(vm)
 
+    def _take_away(self, vm):
+        self._fail(vm.name, "Server.SpotInstanceTermination", "Spot instance termination")
+
     def _powered_off(self, name):
-        instance = self.instances[name]
-        if instance.spot or instance.params.get("InstanceInitiatedShutdownBehavior") == "terminate":
-            self._fail(name, "Client.InstanceInitiatedShutdown", "Instance initiated shutdown")
-            return
+        instance, vm = self.instances[name], self._machines[name]
         with self._lock:
-            self.client.stop_instances(InstanceIds=[name])
-            self._connect(self._machines[name])
+            if vm.terminated:
+                return
+            if instance.spot or instance.params.get("InstanceInitiatedShutdownBehavior") == "terminate":
+                self._fail(name, "Client.InstanceInitiatedShutdown", "Instance initiated shutdown")
+            else:
+                self.client.stop_instances(InstanceIds=[name])
+                self._connect(vm)
 
 
 def _write_images(path):

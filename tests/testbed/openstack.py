@@ -56,10 +56,6 @@ class OpenStackBed(CloudBed):
         server = answer.json()["server"]
         return server["OS-EXT-STS:task_state"] or STATES.get(server["status"], server["status"])
 
-    def preempt(self, vm):
-        vm.terminate()
-        self.client.compute.delete_server(vm.name)
-
     def leftovers(self):
         found = [f"{path} {each['id']}" for _, path, each in self._made()]
         found += [f"key pair {key.name}" for key in self.client.compute.keypairs()]
@@ -187,6 +183,10 @@ class OpenStackBed(CloudBed):
             for rule in network.security_group_rules(security_group_id=group, direction="ingress")
         )
         vm.wire.listen(addresses if admitted else (), self.ssh_port)
+
+    def _take_away(self, vm):
+        vm.terminate()
+        self.client.compute.delete_server(vm.name)
 
     def _powered_off(self, name):
         vm = self._machines[name]

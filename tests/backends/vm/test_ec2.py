@@ -184,3 +184,13 @@ async def test_vm_that_ec2_has_forgotten_is_torn_down_though_the_policy_refuses_
         await site.destroy()
         await driver.backend.release()
     assert ec2.leftovers() == []
+
+
+@slow
+async def test_preemption_that_comes_after_the_teardown_changes_nothing(ec2, tmp_path):
+    async with Driver(ec2.target, tmp_path) as driver:
+        site = await driver.provisioned()
+        await site.destroy()
+        assert ec2.preempt(ec2.vms[0]) is False
+        await driver.backend.release()
+    assert ec2.leftovers() == []
