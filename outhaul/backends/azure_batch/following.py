@@ -207,7 +207,7 @@ class Follower:
         if task is None:
             missing = bundle.added is not None and bundle.added < monitor.listed
             return states.TASKS[states.NOT_FOUND] if missing else None
-        if task.state == "running" and (fault := monitor.pool.broken.get(task.node)):
+        if task.state != "completed" and (fault := monitor.pool.broken.get(task.node)):
             return Status("lost", fault)
         status = states.task_status(task, delivered=False)
         return None if status.state in ("waiting", "running") else status
@@ -249,8 +249,20 @@ class Follower:
         if bundle.sealed:
             self._unwanted.add(bundle.task)
 
-    async def stop_unwanted_tasks(self) -> None:
-        """A sealed task can do no harm, but it takes a slot and keeps the pool up."""
+    async def stop_spent_tasks(self) -> None:
+        """End each task that has nothing more to give, as nobody will be watching if its node breaks."""
+        self._unwanted.update({*self._monitor.tasks, *self.journals.bundles} - self.journals.open.keys())
+        await self._stop_unwanted_tasks()
+
+    def _stranded(self) -> list[str]:
+        """Tasks that have closed their journals, on nodes that will never report their end."""
+        broken = self._monitor.pool.broken
+        tasks = self._monitor.tasks.values() if broken else ()
+        unended = (task.id for task in tasks if task.node in broken and task.state != "completed")
+        return [task for task in unended if task not in self.journals.open]
+
+    async def _stop_unwanted_tasks(self) -> None:
+        """Such a task can do no harm, but it takes a slot and keeps the pool from resizing."""
 
         async def stop(task: str) -> None:
             view = self._monitor.tasks.get(task)
@@ -274,6 +286,7 @@ class Follower:
 
     async def _tidy(self) -> bool:
         if not self._signalled:
-            await self.stop_unwanted_tasks()
+            self._unwanted.update(self._stranded())
+            await self._stop_unwanted_tasks()
             await self.journals.tidy()
         return False

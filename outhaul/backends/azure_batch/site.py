@@ -200,7 +200,7 @@ class BatchSite(Site):
         if follower:
             with suppress(SiteError):
                 await follower.journals.catch_up()
-                await follower.stop_unwanted_tasks()
+                await follower.stop_spent_tasks()
             need = follower.need()
         else:
             busy = await resources.has_tasks(self._account, self._call, self._name)

@@ -7,6 +7,7 @@ import time
 import pytest
 
 from outhaul.backends.base import Ended, Gone, NoCapacity, Notice, SiteError, SiteGone, Steered, Unusable
+from outhaul.runner.batch_layout import JOURNALS
 from tests.backends.azure_batch.harness import order
 from tests.backends.support import eventually, source
 from tests.testbed.azure_batch.faults import Refusal
@@ -360,6 +361,50 @@ async def test_a_task_on_an_unusable_node_is_lost_with_the_cause_and_another_nod
         )
         (again,) = await controller.run(order(2))
         assert (again.outcome, again.node != started.node) == ("succeeded", True)
+
+
+async def test_a_task_that_was_still_preparing_on_an_unusable_node_is_lost_too(lab):
+    async with lab.controller(setup="sleep 600") as controller:
+        await controller.site.submit([order(1)])
+        (node,) = await eventually(lambda: list(lab.job.preparations))
+        await lab.do("spoil", node)
+        (end,) = await controller.ends(1)
+        assert (end.outcome, "DiskFull" in end.reason) == ("lost", True)
+
+
+async def finish_on_an_unusable_node(lab):
+    """Attempt 1 gets all into storage with no controller, and Batch never hears that its task ended."""
+
+    def closed():
+        with lab.bed.blobs() as blobs:
+            journal = blobs.get_blob_client(lab.record["name"], *lab.blobs(JOURNALS))
+            return b'"closed"' in journal.download_blob().readall()
+
+    async with lab.controller() as controller:
+        (started,) = await controller.start(lab.gated(1))
+    await lab.do("spoil", started.node)
+    lab.open_gate()
+    await eventually(closed)
+
+
+async def test_a_finished_task_on_an_unusable_node_does_not_keep_the_pool_from_resizing(lab):
+    await finish_on_an_unusable_node(lab)
+    async with lab.controller([1], idle=0) as controller:
+        assert await controller.outcomes(1) == ["succeeded"]
+        await controller.run(order(2))
+        await eventually(lambda: not lab.pool.nodes)
+        (again,) = await controller.run(order(3))
+        assert again.outcome == "succeeded"
+
+
+async def test_a_hold_leaves_no_node_that_turned_unusable_unseen(lab):
+    await finish_on_an_unusable_node(lab)
+    lab.batch.faults.add("list_nodes", 500, "InternalError")
+    async with lab.controller([1]) as controller:
+        (end,) = await controller.ends(1)
+        assert not await controller.site.hold(stop=True)
+        await eventually(lambda: not lab.pool.nodes)
+        assert (await controller.files(end))["out.txt"] == b"done\n"
 
 
 @pytest.mark.parametrize(
