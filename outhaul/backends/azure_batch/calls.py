@@ -1,6 +1,7 @@
 """What Azure's errors mean, and calling again after those that pass."""
 
 import asyncio
+import logging
 import random
 import re
 import time
@@ -35,6 +36,12 @@ _BROKEN = (
 )
 # A block that was damaged on its way is refused as a bad request.
 _DAMAGED = "Md5Mismatch"
+
+# The SDK logs a traceback for each error whose body it cannot read: that of a download, or a proxy's page.
+# It then raises the error all the same.
+logging.getLogger("azure.batch._utils.model_base").addFilter(
+    lambda record: "failsafe deserialization" not in record.getMessage()
+)
 
 
 def explain(code: str | None, message: str, values: Iterable[tuple[object, object]]) -> str:

@@ -349,6 +349,15 @@ async def test_a_task_that_fails_before_it_starts_its_job_is_a_loss_with_its_cau
     assert "BlobArchived" in crashed.stderr_tail
 
 
+async def test_a_tasks_log_that_cannot_be_had_leaves_the_cause_and_no_traceback(lab, caplog):
+    lab.bed.storage.faults.add("node GET bundles", 409, "BlobArchived", times=1)
+    refusal = lab.batch.faults.add("download_task_file", 404, "NodeNotFound")
+    async with lab.controller() as controller:
+        (end,) = await controller.run(order(1))
+    assert (end.reason, end.stderr_tail, refusal.hits) == ("its Batch task ended with exit code 1", "", 1)
+    assert "Traceback" not in caplog.text
+
+
 async def test_a_task_on_an_unusable_node_is_lost_with_the_cause_and_another_node_takes_over(lab):
     """Batch lists such a task as running for ever."""
     async with lab.controller() as controller:
