@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import re
 from collections import Counter
 from typing import NamedTuple
 
@@ -72,3 +73,11 @@ def _problems(folder, expected, ends):
     for file in manifest["files"]:
         if hashlib.sha256((folder / file["path"]).read_bytes()).hexdigest() != file["sha256"]:
             yield f"{file['path']} differs from its manifest"
+
+
+def unexcused(leftovers, output, landed):
+    """A host that was cut off during its teardown may keep the run's folder, if the run has said so."""
+    cut_off = {"drop-ssh", "silence-ssh", "outage"} & set(landed)
+    named = re.findall(r"(\S+) could not be tidied, so runs/(\S+) is left", output) if cut_off else []
+    excused = [f"{host}: folder {folder}" for host, folder in named]
+    return [thing for thing in leftovers if thing not in excused]

@@ -5,7 +5,7 @@ import json
 
 import pytest
 
-from tests.campaign.evidence import Line, repeats, wrong_results
+from tests.campaign.evidence import Line, repeats, unexcused, wrong_results
 
 
 def lines(text):
@@ -52,3 +52,10 @@ def test_a_wrong_unsigned_altered_or_missing_result_is_found(tmp_path):
     assert "differs from its manifest" in problems(expected=b"other")
     (folder / "out").unlink()
     assert "missing" in problems()
+
+
+def test_a_folder_may_stay_only_on_a_host_that_was_cut_off_and_named():
+    left = ["node1: folder r-m1", "node2: folder r-m2"]
+    said = "node1 could not be tidied, so runs/r-m1 is left in its work folder: cannot connect"
+    assert unexcused(left, said, ["drop-ssh"]) == ["node2: folder r-m2"]
+    assert unexcused(left, said, ["kill-runner"]) == unexcused(left, "", ["drop-ssh"]) == left

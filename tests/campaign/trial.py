@@ -211,7 +211,8 @@ class Trial:
 
     def _leftovers(self):
         folders = [f"folder {path.name}" for path in self.home.glob("machine/runs/*")]
-        return folders + [f"process {process.pid}" for process in self.processes()] + self.bed.leftovers()
+        left = folders + [f"process {process.pid}" for process in self.processes()] + self.bed.leftovers()
+        return evidence.unexcused(left, "".join(command.output for command in self.commands), self.landed)
 
     def _stop(self):
         for command in self.commands:

@@ -30,6 +30,18 @@ def starts(project):
     return sorted(map(int, path.read_text().split())) if path.exists() else []
 
 
+def test_a_host_that_cannot_be_tidied_is_named_and_does_not_keep_the_run_open(project):
+    spoil = f"for lock in {project.home}/machine/runs/*/lock; do rm $lock; mkdir $lock; done"
+    jobs = project.write({"name": "job", "command": f"echo home > out; {spoil}", "outputs": ["out"]})
+
+    output = project.cli("run", jobs)
+
+    (left,) = project.home.glob("machine/runs/*")
+    assert f"could not be tidied, so runs/{left.name} is left" in output
+    assert project.read("job/out") == "home\n"
+    assert [machine.state for machine in project.status().machines] == ["terminated"]
+
+
 def test_one_failed_collection_among_jobs_that_end_together_prevents_teardown(project):
     """A machine was once deleted under the outputs that had not been fetched yet."""
     controller = project.start("run", gated(project, 4), "--slots", 4)
