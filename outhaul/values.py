@@ -80,6 +80,10 @@ class File(NamedTuple):
     size: int
     sha256: str
     executable: bool = False
+    private: bool = False
+    """Only its owner may read it."""
+    age: int = 0
+    """As `Source.age`, among the files of one output folder or of one checkpoint."""
 
 
 class Source(NamedTuple):
@@ -95,6 +99,8 @@ class Source(NamedTuple):
     executable: bool = False
     version: str = ""
     """The store's checksum or version, where `key` is not the content's SHA-256."""
+    age: int = 0
+    """How many distinct times of modification, among the files of its folder, are later than its own."""
 
 
 class FrozenPlugin(NamedTuple):

@@ -72,6 +72,8 @@ class Order(NamedTuple):
     checkpoint: Checkpoint | None
     restore: Sequence[Source] = ()
     """A checkpoint's files. They replace inputs of the same name, and its two logs are continued."""
+    limit_threads: bool = False
+    """Whether `OMP_NUM_THREADS` and its kin follow the job's cores, where the user has not set them."""
 
 
 class Started(NamedTuple):
@@ -101,6 +103,8 @@ class Ended(NamedTuple):
     stderr_tail: str = ""
     """Given when the attempt did not succeed."""
     node: str = ""
+    warnings: Sequence[str] = ()
+    """What the user should know of its files, also if it succeeded. Each is one sentence."""
 
 
 class Snapshot(NamedTuple):

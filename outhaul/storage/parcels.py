@@ -39,7 +39,7 @@ def check_parcel(parcel: Parcel) -> None:
     if not stays_inside(parcel.folder) or parcel.folder.partition("/")[0] == BOOKKEEPING:
         raise UnsafeResult(f"{parcel.folder!r} cannot be a folder in the results")
     hashes = {MANIFEST: EMPTY_SHA256}
-    for path, size, sha256, _ in parcel.files:
+    for path, size, sha256, *_ in parcel.files:
         if type(path) is not str or len(path) > LONGEST_PATH or not stays_inside(path):
             raise UnsafeResult(f"the machine reported {path!r:.200}, which is not inside the job's folder")
         if path == MANIFEST:

@@ -178,10 +178,15 @@ class ResultStore:
         place = self._destination.url
         sources = [
             Source(
-                start + path, locate(place, f"{folder}/{manifest.stored(path).name}"), key, size, executable
+                start + file.path,
+                locate(place, f"{folder}/{manifest.stored(file.path).name}"),
+                file.sha256,
+                file.size,
+                file.executable,
+                age=file.age,
             )
-            for path, size, key, executable in manifest.files
-            if logs or path not in (STDOUT, STDERR)
+            for file in manifest.files
+            if logs or file.path not in (STDOUT, STDERR)
         ]
         if with_manifest:
             key = hashlib.sha256(manifest.content).hexdigest()
