@@ -6,6 +6,7 @@ from prefect.blocks.core import Block
 from pydantic import model_validator
 
 from outhaul.blocks.form import fit_to_form, without_blanks
+from outhaul.prefect_internals import BLOCK_KEYS
 from outhaul.spec.targets import (
     KINDS,
     AzureBatchTarget,
@@ -15,9 +16,6 @@ from outhaul.spec.targets import (
     SshTarget,
     Target,
 )
-
-# Prefect adds these to a block's fields when it passes one as a parameter.
-_PREFECT_KEYS = {"block_type_slug", "_block_document_id", "_block_document_name", "_is_anonymous"}
 
 
 class _TargetFields(Target):
@@ -41,7 +39,7 @@ class _TargetFields(Target):
     def _from_form(cls, values: Any) -> Any:
         if not isinstance(values, dict):
             return values
-        if unknown := values.keys() - cls.model_fields.keys() - _PREFECT_KEYS:
+        if unknown := values.keys() - cls.model_fields.keys() - BLOCK_KEYS:
             raise ValueError(f"this kind of target has no setting {min(unknown)!r}")
         return without_blanks(values, cls)
 

@@ -28,6 +28,7 @@ from outhaul.ledger.database import Ledger
 from outhaul.ledger.entry import ENDED, Entry
 from outhaul.ledger.locks import ControllerLock
 from outhaul.options import Options, Source, request_for
+from outhaul.prefect_internals import ignoring_suspension
 from outhaul.tasks._context import in_charge
 
 
@@ -72,15 +73,14 @@ class Charge:
 
     @asynccontextmanager
     async def controlling(self, lock: ControllerLock, only: str | None = None) -> AsyncIterator[Controller]:
-        # A suspended flow run refuses to start tasks, but pausing jobs takes `collect` and `teardown`.
-        unsuspended = type(self._context.flow_run_suspension_request)()
         try:
             async with take_charge(self.entry, BlockVault(), only=only) as controller:
                 token = in_charge.set(controller)
                 try:
                     self._reporter.listen_to(controller)
                     controller.start()
-                    with self._context.model_copy(update={"flow_run_suspension_request": unsuspended}):
+                    # Pausing jobs takes `collect` and `teardown`.
+                    with ignoring_suspension(self._context):
                         yield controller
                 finally:
                     in_charge.reset(token)

@@ -1,5 +1,6 @@
 """Making a deployment of `run_file`, and serving it."""
 
+import asyncio
 from collections.abc import Mapping
 from datetime import datetime
 from typing import Any, NamedTuple
@@ -7,7 +8,6 @@ from uuid import UUID
 from zoneinfo import ZoneInfo
 
 from prefect import get_client
-from prefect._vendor.croniter.croniter import croniter
 from prefect.client.orchestration import PrefectClient
 from prefect.client.schemas.actions import WorkPoolCreate
 from prefect.client.schemas.objects import WorkerStatus
@@ -23,6 +23,7 @@ from outhaul.blocks import register
 from outhaul.errors import BadInput, OuthaulError
 from outhaul.flows.runs import run_file
 from outhaul.home import Home
+from outhaul.prefect_internals import first_scheduled
 
 ENTRYPOINT = "outhaul.flows.run_file"
 
@@ -44,7 +45,7 @@ class Deployed(NamedTuple):
 def next_time(cron: str, timezone: str) -> datetime:
     """When a schedule first fires. Raises `BadInput`."""
     try:
-        now = datetime.now(ZoneInfo(timezone))
+        ZoneInfo(timezone)
     except (KeyError, ValueError, OSError):
         raise BadInput(
             f"there is no time zone {timezone!r}", place="--timezone", remedy="Name one like Europe/Paris."
@@ -55,10 +56,9 @@ def next_time(cron: str, timezone: str) -> datetime:
     except ValueError:
         raise BadInput(f"{cron!r} is not a cron schedule", place="--cron", remedy=remedy) from None
     try:
-        first: datetime = croniter(cron, now).get_next(datetime)  # type: ignore[no-untyped-call]
+        return asyncio.run(first_scheduled(cron, timezone))
     except ValueError:
         raise BadInput(f"{cron!r} names a day that never comes", place="--cron", remedy=remedy) from None
-    return first
 
 
 def check_name(name: str, place: str) -> None:

@@ -12,10 +12,8 @@ from prefect.runtime import deployment
 
 from outhaul.errors import BadInput
 from outhaul.home import Home
+from outhaul.prefect_internals import TEMPORARY_FOLDERS
 from outhaul.storage.locations import local_path
-
-# Those of the process worker, of `prefect flow-run execute`, and of `serve` with a remote source.
-_TEMPORARY_FOLDERS = ("tmp*prefect", "prefect-flow-run-*", "runner_storage")
 
 
 async def refuse_temporary(home: Home, results: str) -> None:
@@ -48,7 +46,7 @@ def _why_temporary(path: Path, cloned: bool, disposable: bool) -> str | None:
     temporary = Path(tempfile.gettempdir()).resolve()
     if path != temporary and path.is_relative_to(temporary):
         top = path.relative_to(temporary).parts[0]
-        if any(fnmatch(top, pattern) for pattern in _TEMPORARY_FOLDERS):
+        if any(fnmatch(top, pattern) for pattern in TEMPORARY_FOLDERS):
             return "in the worker's temporary folder, which is deleted when the flow run ends"
     here = Path.cwd().resolve()
     clone = next((folder for folder in (here, *here.parents) if (folder / ".git").exists()), None)

@@ -6,7 +6,6 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from prefect import State, Task, allow_failure
-from prefect.results import ResultRecord  # type: ignore[attr-defined]
 from prefect.states import Completed, Failed
 
 from outhaul.backends.base import SiteError
@@ -14,23 +13,16 @@ from outhaul.engine.collection import Undelivered
 from outhaul.engine.controller import Controller
 from outhaul.engine.station import Retired, Station
 from outhaul.errors import describe
+from outhaul.prefect_internals import result_of
 
 UPSTREAM_PATIENCE = 2.0
 EXPECTED = (SiteError, Undelivered, Retired)
 """The failures that the core has been told of. Any other ends the controller, and `resume` carries on."""
 
 
-def _unwrapped(state: State) -> Any:
-    """What a task run returned or raised."""
-    data = state.data
-    while isinstance(data, ResultRecord):
-        data = data.result
-    return data
-
-
 def answer(state: State) -> Any:
     """What a task run returned, or None if it failed."""
-    return _unwrapped(state) if state.is_completed() else None
+    return result_of(state) if state.is_completed() else None
 
 
 @dataclass
@@ -77,7 +69,7 @@ class Graph:
         upstream = [state if state.is_completed() else allow_failure(state) for state in recorded]
         state: State = await task(*arguments, wait_for=upstream, return_state=True)
         if not state.is_completed():
-            error = _unwrapped(state)
+            error = result_of(state)
             if not isinstance(error, EXPECTED):
                 raise error if isinstance(error, Exception) else RuntimeError(f"{task.name}: {state.message}")
         return state

@@ -52,12 +52,12 @@ def _cell(text: str) -> str:
 
 
 def _tidy(record: logging.LogRecord) -> bool:
-    """Our errors explain themselves. Tracebacks, and a line for each task that ends well, would bury them."""
+    """Our errors explain themselves. Tracebacks, and our tasks' lines of level INFO, would bury them."""
     error = record.exc_info[1] if record.exc_info else None
     if isinstance(error, (OuthaulError, *EXPECTED)):
         record.msg, record.args, record.exc_info = _printable(describe(error)), (), None
     is_ours = getattr(record, "task_name", None) in tasks.__all__ and in_charge.get(None) is not None
-    return not (is_ours and record.levelno == logging.INFO and str(record.msg).startswith("Finished in"))
+    return not (is_ours and record.levelno == logging.INFO)
 
 
 for _name in ("prefect.flow_runs", "prefect.task_runs"):

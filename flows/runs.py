@@ -3,9 +3,9 @@
 import asyncio
 from contextlib import suppress
 from contextvars import ContextVar
-from typing import Annotated, Any, NamedTuple
+from typing import Annotated, NamedTuple
 
-from prefect import Flow, State, flow, get_client
+from prefect import State, flow, get_client
 from prefect.client.schemas.objects import FlowRun
 from prefect.states import Failed
 from pydantic import Field
@@ -73,16 +73,6 @@ async def resume_run(run: str, budget: Annotated[float, Field(gt=0)] | None = No
         except BadInput as error:
             return _refused(error)
         return await _resume(entry, budget)
-
-
-def _serialize(parameters: dict[str, Any]) -> dict[str, Any]:
-    """Prefect would import FastAPI to encode even text, which makes a small run a twentieth slower."""
-    if all(value is None or type(value) is str for value in parameters.values()):
-        return dict(parameters)
-    return Flow.serialize_parameters(resume_run, parameters)
-
-
-resume_run.serialize_parameters = _serialize  # type: ignore[method-assign]
 
 
 @flow(name=FILE_FLOW, persist_result=False)

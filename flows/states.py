@@ -18,15 +18,13 @@ from outhaul.ledger.database import Ledger
 from outhaul.ledger.entry import ENDED, Entry
 from outhaul.ledger.notes import resume_command
 from outhaul.ledger.views import read_failures
+from outhaul.prefect_internals import SERVE_STOPPED
 
 FILE_FLOW = "outhaul-run"
 RESUME_FLOW = "outhaul"
 PATIENCE = 5.0
 """Seconds to wait for the server, where its answer can be done without."""
 STARTING_UP = timedelta(seconds=30)
-
-# `serve` marks its flow runs Cancelled as it stops, though nobody has asked that of their jobs.
-_SHUTDOWN = "Runner is shutting down."
 
 
 def api_url() -> str:
@@ -53,8 +51,8 @@ async def force_state(flow_run: UUID, state: State) -> bool:
 
 
 def is_cancel(state: State | None) -> bool:
-    """Whether someone wants the run cancelled."""
-    if state is None or state.name == "Paused" or state.message == _SHUTDOWN:
+    """Whether someone wants the run cancelled. A `serve` that stops has not asked that of the jobs."""
+    if state is None or state.name == "Paused" or state.message == SERVE_STOPPED:
         return False
     return state.is_cancelling() or state.is_cancelled()
 
@@ -135,7 +133,7 @@ def _will_restart(entry: Entry, flow_run: FlowRun, state: State) -> bool:
 async def _truth(client: PrefectClient, entry: Entry, flow_run: FlowRun, state: State) -> State | None:
     if state.is_cancelling():
         return Cancelled(message=f"Run {entry.id} was cancelled while it had no controller.")
-    if state.is_final() and state.message != _SHUTDOWN:
+    if state.is_final() and state.message != SERVE_STOPPED:
         return None
     # A user's own flow has more to do than this run.
     is_ours = (await client.read_flow(flow_run.flow_id)).name in (FILE_FLOW, RESUME_FLOW)

@@ -7,6 +7,7 @@ import sys
 from pathlib import Path
 
 from outhaul.server.address import read_address
+from outhaul.server.database import DATABASE, create_database
 from outhaul.server.settings import server_variables
 
 
@@ -17,6 +18,8 @@ def main(lock: int, listener: int, idle_seconds: float) -> None:
     folder = Path.cwd()
     address = read_address(folder)
     assert address is not None
+    if not (folder / DATABASE).exists():
+        create_database(folder)
     os.environ.update(server_variables(folder, address))
 
     # Loading makes a great many objects and no garbage; `serve` turns collection back on.

@@ -1,15 +1,14 @@
 """How a client reaches a Prefect server."""
 
-import logging
 import os
 import sys
-import threading
 from collections.abc import Iterator, Mapping
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from outhaul.home import write_private
+from outhaul.prefect_internals import quiet_console, stop_senders
 
 LOOPBACK = "127.0.0.1"
 NO_TELEMETRY = {
@@ -49,9 +48,9 @@ def use(connection: Connection) -> Iterator[None]:
         if updates:
             stack.enter_context(settings.temporary_settings(updates))
         if not settings.get_current_settings().debug_mode:
-            stack.enter_context(_quiet_console())
+            stack.enter_context(quiet_console())
         if FlowRunContext.get() is None:
-            stack.callback(_flush_events)
+            stack.callback(stop_senders, _FLUSH_SECONDS)
         yield
 
 
@@ -105,43 +104,3 @@ def _bypassing_proxy() -> Iterator[None]:
     needed = proxies and not proxy_bypass(LOOPBACK)
     with _environment({"no_proxy": f"{exempt},{LOOPBACK}".lstrip(",")} if needed else {}):
         yield
-
-
-@contextmanager
-def _quiet_console() -> Iterator[None]:
-    from prefect import __module_path__
-
-    source = f"{__module_path__}{os.sep}"
-
-    def is_not_prefects(record: logging.LogRecord) -> bool:
-        # Some of its background workers log under names of their own.
-        return record.name.partition(".")[0] != "prefect" and not record.pathname.startswith(source)
-
-    handlers = [
-        handler
-        for name in ("", "prefect._internal")
-        for handler in logging.getLogger(name).handlers
-        if type(handler).__module__ == "prefect.logging.handlers"
-        and isinstance(handler, logging.StreamHandler)
-    ]
-    for handler in handlers:
-        handler.addFilter(is_not_prefects)
-    try:
-        yield
-    finally:
-        for handler in handlers:
-            handler.removeFilter(is_not_prefects)
-
-
-def _flush_events() -> None:
-    """Prefect's one sender of events would stay tied to this server, and finish noisily at exit."""
-    from prefect.events.worker import EventsWorker
-
-    def drain() -> None:
-        with suppress(Exception):
-            EventsWorker.drain_all(timeout=_FLUSH_SECONDS)
-
-    # In a thread that runs an event loop, `drain_all` would return without waiting.
-    thread = threading.Thread(target=drain, daemon=True)
-    thread.start()
-    thread.join(_FLUSH_SECONDS)

@@ -22,6 +22,7 @@ from outhaul.errors import BadInput, OuthaulError
 from outhaul.home import Home
 from outhaul.server.address import Address, read_address, write_address
 from outhaul.server.connection import LOOPBACK, Connection
+from outhaul.server.database import DATABASE
 
 FOLDER = "server"
 PID_FILE = "pid"
@@ -35,17 +36,21 @@ _STOP_SECONDS = 120
 _POLL_SECONDS = 0.05
 _WATCH_SECONDS = 1
 _REVIVAL_GAP_SECONDS = 20
+_FIRST_START = "Prefect is making its database. This happens only once, and takes about half a minute."
 
 
 def start(home: Home) -> Connection:
     """The built-in server, once it answers. It is started if it is not running."""
     folder = home.folder(FOLDER)
     deadline = time.monotonic() + _START_SECONDS
-    launched = False
+    launched, is_new = False, not (folder / DATABASE).exists()
     while (left := deadline - time.monotonic()) > 0:
         if launched and not _is_alive(folder):
             raise OuthaulError(f"The built-in Prefect server did not start.\n{_log_tail(folder)}")
         launched = launched or launch(home)
+        if is_new:
+            print(_FIRST_START, file=sys.stderr, flush=True)
+            is_new = False
         address = read_address(folder)
         if address is None:
             # Its file was deleted under it, so nobody can know its password.

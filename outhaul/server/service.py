@@ -6,22 +6,19 @@ import logging
 import os
 import signal
 import socket
+import sys
 import time
 from pathlib import Path
 
 import uvicorn
 from prefect.plugins import load_prefect_collections
-from prefect.server.api.server import create_app, create_ui_app
-from prefect.server.database import provide_database_interface
-from prefect.server.models.block_registration import run_block_auto_registration
-from prefect.server.utilities.messaging.memory import METRICS
-from prefect.settings import temporary_settings
 from starlette.responses import JSONResponse
 from starlette.types import ASGIApp, Receive, Scope, Send
 
-from outhaul.server import database
+from outhaul import prefect_internals
+from outhaul.server.database import DATABASE
 from outhaul.server.launcher import PID_FILE
-from outhaul.server.settings import DATABASE, FLUSH_SECONDS
+from outhaul.server.settings import FLUSH_SECONDS
 
 _STALL_SECONDS = 15
 _log = logging.getLogger(__name__)
@@ -55,7 +52,7 @@ class Front:
         if path == "/api/health":
             return JSONResponse(True)
         if not path.startswith("/api/"):
-            self._ui = self._ui or asyncio.create_task(asyncio.to_thread(_unpack_ui))
+            self._ui = self._ui or asyncio.create_task(asyncio.to_thread(prefect_internals.ui_app))
             return await asyncio.shield(self._ui)
         if path.startswith(("/api/block_types", "/api/block_schemas", "/api/block_capabilities")):
             self._blocks = self._blocks or asyncio.create_task(_register_blocks())
@@ -68,8 +65,8 @@ def serve(listener: socket.socket, lock: int, idle_seconds: float) -> None:
 
 
 async def _serve(listener: socket.socket, lock: int, idle_seconds: float) -> None:
-    await database.prepare(Path(DATABASE))
-    app = create_app()
+    await _upgrade_database()
+    app = prefect_internals.api_app()
     front = Front(app)
     server = uvicorn.Server(
         uvicorn.Config(
@@ -96,6 +93,17 @@ async def _serve(listener: socket.socket, lock: int, idle_seconds: float) -> Non
         await _record_backlog()
 
 
+async def _upgrade_database() -> None:
+    try:
+        await prefect_internals.upgrade_database()
+    except Exception as error:
+        sys.exit(
+            f"{Path(DATABASE).absolute()}: {str(error).partition(chr(10))[0]}\n"
+            "If it is damaged, or a later Prefect made it, move it away. That loses Prefect's history, "
+            "blocks and deployments, but no run or result."
+        )
+
+
 async def _until_unwanted(front: Front, lock: int, idle_seconds: float) -> None:
     while front.idle_seconds < idle_seconds and _home_exists(lock):
         await asyncio.sleep(1)
@@ -110,26 +118,22 @@ def _home_exists(lock: int) -> bool:
 
 async def _record_backlog() -> None:
     """Task runs arrive as events and wait in memory. Prefect drops those that still wait when it stops."""
-    events = METRICS["events"]
-    consumed, progress = -1, time.monotonic()
-    while events["consumed"] < events["published"] and time.monotonic() - progress < _STALL_SECONDS:
-        if events["consumed"] != consumed:
-            consumed, progress = events["consumed"], time.monotonic()
+    before, progress = -1, time.monotonic()
+    while time.monotonic() - progress < _STALL_SECONDS:
+        sent, taken = prefect_internals.event_counts()
+        if taken >= sent:
+            break
+        if taken != before:
+            before, progress = taken, time.monotonic()
         await asyncio.sleep(0.05)
-    if events["published"]:
+    if sent:
         # The recorder's last flush takes one batch only, so let the one before it end.
         await asyncio.sleep(FLUSH_SECONDS)
-
-
-def _unpack_ui() -> ASGIApp:
-    with temporary_settings({"server.ui.enabled": True}):
-        return create_ui_app(ephemeral=False)
 
 
 async def _register_blocks() -> None:
     try:
         await asyncio.to_thread(load_prefect_collections)
-        async with await provide_database_interface().session() as session:
-            await run_block_auto_registration(session)
+        await prefect_internals.register_block_types()
     except Exception:
         _log.exception("Some block types were not registered")

@@ -4,8 +4,8 @@ from pathlib import Path
 
 from outhaul.server.address import Address, client_variables
 from outhaul.server.connection import LOOPBACK
+from outhaul.server.database import DATABASE_URL
 
-DATABASE = "prefect.db"
 FLUSH_SECONDS = 1
 
 
@@ -15,8 +15,7 @@ def server_variables(folder: Path, address: Address) -> dict[str, str]:
         "API_PORT": address.port,
         "API_AUTH_STRING": address.password,
         "API_CORS_ALLOWED_ORIGINS": f"http://{LOOPBACK}:{address.port}",
-        # Relative, because the home's path may hold characters that mean something in a URL.
-        "DATABASE_CONNECTION_URL": f"sqlite+aiosqlite:///{DATABASE}",
+        "DATABASE_CONNECTION_URL": DATABASE_URL,
         # `service` does these three itself, each when it is first needed.
         "DATABASE_MIGRATE_ON_START": False,
         "REGISTER_BLOCKS_ON_START": False,

@@ -18,6 +18,7 @@ from tests.campaign import commands, disks, evidence
 from tests.campaign.faults import MENU
 from tests.campaign.story import Story
 from tests.campaign.trial import Trial
+from tests.testbed.prefect_fixtures import with_database
 
 
 def parse():
@@ -38,7 +39,7 @@ def open_lane(kind, folder):
     home = Home(folder)
     local = SimpleNamespace(target={"kind": kind}, env={}, shared=folder, leftovers=list, reset=lambda: None)
     try:
-        server.prestart(home)
+        server.prestart(with_database(home))
         with nullcontext(local) if kind == "local" else testbed.start(kind, home.folder("bed")) as bed:
             yield SimpleNamespace(bed=bed, folder=folder)
     finally:

@@ -5,6 +5,7 @@ import pytest
 from outhaul import server
 from outhaul.home import Home
 from tests.flows import support
+from tests.testbed.prefect_fixtures import with_database
 from tests.testbed.processes import eventually
 
 OUTAGE = 30
@@ -14,7 +15,7 @@ OUTAGE = 30
 def prefect_server(tmp_path):
     """One of its own, as others' tests must not lose theirs."""
     home = Home(tmp_path / "server")
-    yield server.start(home)
+    yield server.start(with_database(home))
     server.stop(home)
 
 

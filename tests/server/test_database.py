@@ -1,50 +1,36 @@
-import sqlite3
-import subprocess
-import sys
-from contextlib import closing
+import os
+import signal
 
+import psutil
 import pytest
 
+from outhaul import server
 from outhaul.home import Home
-from outhaul.server.database import SCHEMA
-from tests.server.support import output, python
-
-pytestmark = pytest.mark.slow
-
-UPGRADE = """
-import asyncio, pathlib
-from outhaul.server import database
-from prefect.server.database import provide_database_interface
-
-async def main(path):
-    await database.prepare(path)
-    made = database.dump(path)
-    await provide_database_interface().run_migrations_downgrade("-1")
-    assert database.dump(path) != made
-    await database.prepare(path)
-    print(made)
-
-asyncio.run(main(pathlib.Path("prefect.db")))
-"""
+from outhaul.server import launcher
+from tests.server.support import api
+from tests.testbed.processes import eventually
 
 
-def statements(script):
-    """Alembic lists a table's constraints, and makes its indexes, in no fixed order."""
-    body = "\n".join(line for line in script.splitlines() if not line.startswith("--"))
-    return sorted(
-        ([line for line in lines if "CONSTRAINT" not in line], sorted(lines))
-        for lines in ([line.strip(", \t") for line in part.split("\n")] for part in f"{body}\n".split(";\n"))
-    )
+@pytest.mark.slow
+def test_the_first_start_says_what_it_waits_for_and_survives_being_killed(tmp_path, capsys):
+    home = Home(tmp_path / "a home? 100%")
+    folder = home.folder("server")
+    (folder / "prefect.db-wal").write_text("left by a database that was moved away")
+    try:
+        launcher.launch(home)
+        eventually(lambda: list(folder.glob("draft-*/prefect.db")))
+        first = psutil.Process(int((folder / "pid").read_text()))
+        for process in [first, *first.children()]:
+            os.kill(process.pid, signal.SIGKILL)
+        eventually(lambda: not server.running(home))
+        assert not (folder / "prefect.db").exists()
 
+        assert api(server.start(home), "POST", "/flows/count") == 0
+        assert capsys.readouterr().err.count("Prefect is making its database") == 1
+        assert list(folder.glob("draft-*")) == []
+        assert (folder / "prefect.db").stat().st_mode & 0o077 == 0
 
-def test_new_database_is_what_the_migrations_make_and_an_older_one_is_upgraded(tmp_path):
-    migrated = tmp_path / "migrated.sql"
-    subprocess.run([sys.executable, "-m", "outhaul.server.database", migrated], check=True)
-    made = output(python(UPGRADE, home=Home(tmp_path), folder=tmp_path, PREFECT_HOME=str(tmp_path)))
-
-    advice = "After a change of Prefect's version, run: python -m outhaul.server.database"
-    assert statements(made) == statements(migrated.read_text()), advice
-    header = migrated.read_text().partition("\n")[0]
-    assert SCHEMA.read_text().startswith(header), advice
-    with closing(sqlite3.connect(tmp_path / "prefect.db")) as database:
-        assert database.execute("SELECT * FROM alembic_version").fetchall() == [(header.split()[-1],)]
+        server.start(home)
+        assert capsys.readouterr().err == ""
+    finally:
+        server.stop(home)

@@ -17,6 +17,7 @@ from outhaul.errors import BadInput, NewerFormat, OuthaulError
 from outhaul.home import Home
 from outhaul.server import launcher
 from tests.server.support import FLOW, api, output, python
+from tests.testbed.prefect_fixtures import with_database
 from tests.testbed.processes import eventually
 
 START = """
@@ -28,7 +29,7 @@ print(server.connect(Home()).api_url, (Home().path / "server/pid").read_text())
 
 @pytest.fixture
 def home(tmp_path):
-    home = Home(tmp_path / "a home? 100%")
+    home = with_database(Home(tmp_path / "a home? 100%"))
     yield home
     server.stop(home)
 
@@ -178,5 +179,6 @@ def test_bad_idle_time_is_refused(home, monkeypatch, text):
         server.start(home)
 
 
-def test_looking_for_the_server_makes_no_folder(home):
+def test_looking_for_the_server_makes_no_folder(tmp_path):
+    home = Home(tmp_path / "home")
     assert (server.running(home), server.stop(home), home.path.exists()) == (None, False, False)
