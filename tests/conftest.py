@@ -9,6 +9,7 @@ os.environ.update(
 )
 
 pytest_plugins = [
+    "tests.engine.study",
     "tests.no_skips",
     "tests.project",
     "tests.testbed.azure_fixtures",

@@ -4,6 +4,7 @@ import shlex
 
 from outhaul.cli.text import count, money, plain, say, table
 from outhaul.engine.dry_run import REUSED, Forecast
+from outhaul.storage.history import REPLACED
 from outhaul.storage.locations import redact
 
 SHOWN_REASONS = 5
@@ -28,6 +29,7 @@ def show_forecast(forecast: Forecast) -> None:
         rows.append((step, f"{runs:,}", f"{reasons[REUSED]:,}", "; ".join(why[:SHOWN_REASONS])))
     say("\n" * bool(forecast.shown) + table(("STEP", "RUN", "REUSE", "WHY"), rows) + "\n")
     say(f"{total - reused:,} of {count(total, 'job')} would run, and {reused:,} would be reused.")
+    _show_changes(forecast)
     offers = [offer for offer in survey.offers if not offer.fallback]
     most = sum(offer.nodes or offer.most for offer in offers)
     cores = sum(offer.shape.cores * (offer.nodes or offer.most) for offer in offers)
@@ -40,3 +42,23 @@ def show_forecast(forecast: Forecast) -> None:
         budget = getattr(survey.target, "budget", None)
         say(f"Cost:     {cost}" + (f"; the budget is {money(budget)}" if budget else ""))
     say(f"Results:  {plain(redact(survey.plan.results))}")
+
+
+def _show_changes(forecast: Forecast) -> None:
+    if forecast.undecided:
+        say(f"{forecast.undecided:,} of those would run only if the jobs before them make other outputs.")
+    if forecast.replaced:
+        runs = ", ".join(run for run, _ in forecast.replaced.most_common(SHOWN_REASONS))
+        fate = (
+            f"kept in {REPLACED}" if forecast.kept else "deleted, as `history` is 0; an edited file is kept"
+        )
+        results = count(forecast.replaced.total(), "result")
+        say(
+            plain(
+                f"{results} of run{'s' * (len(forecast.replaced) > 1)} {runs} would be replaced, and {fate}."
+            )
+        )
+    if forecast.restored:
+        say(f"{count(forecast.restored, 'result')} would come back from {REPLACED}.")
+    if forecast.moved:
+        say(f"{count(forecast.moved, 'result')} would move over from jobs that have left the file.")

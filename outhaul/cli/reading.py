@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from outhaul.cli import arguments
-from outhaul.cli.text import count, counts_line, duration, plain, say, table
+from outhaul.cli.text import complain, count, counts_line, duration, plain, say, table
 from outhaul.errors import BadInput
 
 if TYPE_CHECKING:
@@ -57,6 +57,7 @@ def status(run: str, list_jobs: bool, as_json: bool) -> None:
     """
     from outhaul.cli.summary import show_summary
     from outhaul.cli.tidying import close_dead_flow_runs
+    from outhaul.ledger.remarks import describe_remarks
     from outhaul.ledger.views import read_jobs, read_machines, total_cost
 
     with arguments.opened(run) as entry:
@@ -64,6 +65,7 @@ def status(run: str, list_jobs: bool, as_json: bool) -> None:
             facts, machines = _facts(entry), read_machines(entry.ledger, entry)
             facts["jobs"] = [job._asdict() for job in read_jobs(entry)]
             facts["machines"] = [machine._asdict() for machine in machines]
+            facts["remarks"] = describe_remarks(entry)
             facts["cost"] = total_cost(machines)
             say(json.dumps(facts))
         else:
@@ -115,11 +117,14 @@ def logs(run: str, job: str, follow: bool) -> None:
     import asyncio
 
     from outhaul.driving import LazyVault
-    from outhaul.engine.logs import read_logs
+    from outhaul.operations.logs import read_logs
     from outhaul.values import STDOUT
 
     async def show(entry: "Entry", index: int) -> None:
-        async for log, piece in read_logs(entry, index, LazyVault(entry.ledger.home), follow=follow):
+        vault = LazyVault(entry.ledger.home)
+        async for log, piece in read_logs(
+            entry, index, vault, lambda text: complain(plain(text)), follow=follow
+        ):
             stream = (sys.stdout if log == STDOUT else sys.stderr).buffer
             stream.write(piece)
             stream.flush()
@@ -141,24 +146,21 @@ def verify(run: str) -> None:
     Example:
       outhaul verify last
     """
-    from outhaul.ledger.views import read_jobs
-    from outhaul.storage.results import ResultStore
+    from outhaul.operations.verify import verify_run
 
+    checked = damaged = gone = 0
     with arguments.opened(run) as entry:
-        jobs = [job.id for job in read_jobs(entry) if job.state == "succeeded"]
-        store, damaged = ResultStore(entry.frozen["results"], entry.ledger.home, f"{entry.id}-verify"), 0
-        try:
-            for job in jobs:
-                differences = store.verify(job)
-                damaged += bool(differences)
-                for difference in differences:
-                    say(plain(f"{job}: {difference}"))
-        finally:
-            store.close()
+        for job, (folder, story), differences in verify_run(entry):
+            checked, damaged, gone = checked + 1, damaged + bool(differences), gone + (folder is None)
+            for line in [story] * bool(story) + differences:
+                say(plain(f"{job}: {line}"))
+    if gone:
+        say(f"{gone:,} of {count(checked, 'result')} cannot be checked, as later runs have replaced them.")
     if damaged:
-        say(f"{damaged:,} of {count(len(jobs), 'result')} failed. Running the file again remakes them.")
+        say(f"{damaged:,} of {count(checked, 'result')} failed. Running the file again remakes them.")
+    if gone or damaged:
         sys.exit(1)
-    say(f"{count(len(jobs), 'result')} checked: every file matches its manifest.")
+    say(f"{count(checked, 'result')} checked: every file matches its manifest.")
 
 
 COMMANDS = (status, runs, logs, verify)

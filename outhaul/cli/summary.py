@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from outhaul.cli.text import coloured, count, counts_line, duration, money, plain, say, table
 from outhaul.ledger.entry import ENDED, Entry
 from outhaul.ledger.notes import resume_command
+from outhaul.ledger.remarks import describe_remarks
 from outhaul.ledger.views import (
     Failure,
     MachineStatus,
@@ -45,6 +46,8 @@ def show_summary(entry: Entry, *, all_machines: bool = False) -> str:
     created, ended = entry.times()
     for failure in read_failures(entry):
         _show_failure(entry, failure)
+    if remarks := describe_remarks(entry):
+        say(plain("\n".join(remarks)) + "\n")
     reused = count_reused(entry)
     took = (
         f" in {duration(ended - created)}"

@@ -12,6 +12,7 @@ from outhaul.core.records import Attempt
 from outhaul.engine.orders import Brief
 from outhaul.errors import NewerFormat, OuthaulError, describe
 from outhaul.storage.errors import DestinationError, UnsafeResult
+from outhaul.storage.history import Remark
 from outhaul.storage.results import Parcel
 from outhaul.values import File, FileRef
 
@@ -33,6 +34,7 @@ class Crop(NamedTuple):
     files: Sequence[File]
     snapshot: int = 0
     seconds: float = 0.0
+    warnings: Sequence[str] = ()
 
 
 def _time(seconds: float | None) -> str | None:
@@ -130,17 +132,20 @@ class Collector:
             errors = await self._publish(parcels)
         failed: list[tuple[Crop, Exception]] = []
         events: list[Event] = []
+        warnings: list[Remark] = []
         for crop, parcel, error in zip(crops, parcels, errors, strict=True):
             attempt = crop.attempt.id
             if error is not None:
                 failed.append((crop, error))
             elif not crop.snapshot:
                 events.append(Collected(attempt, parcel.folder))
+                warnings += [Remark(parcel.about["job"], "warning", text) for text in crop.warnings]
             elif crop.snapshot > self._snapshots.get(attempt, 0):
                 self._snapshots[attempt] = crop.snapshot
                 events.insert(0, SnapshotCollected(attempt, parcel.folder, crop.seconds))
             elif crop.snapshot < self._snapshots[attempt]:
                 self._controller.drop_checkpoint(parcel.folder)
+        self._controller.book.save_remarks([*self._controller.store.take_remarks(), *warnings])
         self._controller.post(events)
         # The task run must not end, or anything follow it, before the ledger has these.
         self._controller.flush()
@@ -196,4 +201,5 @@ class Collector:
             "ended": _time(attempt.ended),
             "seconds": crop.seconds or attempt.seconds,
             "peak_memory": attempt.peak_memory,
+            **({"warnings": crop.warnings} if crop.warnings else {}),
         }

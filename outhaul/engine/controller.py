@@ -17,6 +17,7 @@ from outhaul.engine.definitions import plugins_of
 from outhaul.engine.lane import Lane
 from outhaul.engine.orders import Orders
 from outhaul.engine.pacing import Pacer
+from outhaul.engine.reuse_check import ReuseCheck
 from outhaul.engine.station import Station
 from outhaul.engine.turf import Turf
 from outhaul.engine.waiting import Changes
@@ -51,6 +52,7 @@ class Controller:
         self.store = store
         self.turf = turf
         self.orders = Orders(book, store, state.jobs)
+        self._reuse = ReuseCheck(book, store, self.orders, turf)
         self.pacer = Pacer(len(state.jobs))
         self.plugins = plugins_of(self.orders.definitions.steps)
         self.on_say: Callable[[Say], None] = lambda say: None
@@ -223,7 +225,7 @@ class Controller:
     async def _check(self) -> None:
         while self._to_check:
             jobs = [self._to_check.popleft() for _ in range(min(len(self._to_check), CHECK_BATCH))]
-            self.post([await self.orders.check(jobs)])
+            self.post(await self._reuse.check(jobs))
             await asyncio.sleep(0)
 
     def drop_checkpoint(self, folder: str) -> None:

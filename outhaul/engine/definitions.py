@@ -1,6 +1,5 @@
 """A job as it was frozen when its run started, and the identity that decides whether a result is reused."""
 
-import hashlib
 import json
 from collections.abc import Mapping, Sequence
 from functools import lru_cache
@@ -8,34 +7,12 @@ from typing import Any, Literal, NamedTuple
 
 from outhaul.ledger.book import Book
 from outhaul.ledger.entry import Entry
-from outhaul.values import Checkpoint, FrozenPlugin, Output, Source
+from outhaul.planning.file_sets import FileSet, digest, merged_summary
+from outhaul.planning.reuse import Wanted
+from outhaul.values import MANIFEST, Checkpoint, FrozenPlugin, Output, Source
 
-_canonical = json.JSONEncoder(separators=(",", ":"), sort_keys=True, check_circular=False).encode
-
-# A manifest names each input file of a small set, and gives one hash for a large one.
-LISTED_FILES = 20
-
-
-def digest(value: object) -> str:
-    return hashlib.sha256(_canonical(value).encode()).hexdigest()
-
-
-class FileSet(NamedTuple):
-    """Files for a job's folder, and what its manifest says of them."""
-
-    sources: Sequence[Source]
-    summary: Mapping[str, str]
-
-    @classmethod
-    def of(cls, sources: Sequence[Source], *, judged: Sequence[Source] | None = None) -> "FileSet":
-        """Only the `judged` sources, by default all, count towards a job's identity."""
-        keys = {
-            source.name: source.key + ("+x" if source.executable else "")
-            for source in (sources if judged is None else judged)
-        }
-        if len(keys) > LISTED_FILES:
-            return cls(sources, {f"{min(keys)} and {len(keys) - 1} more": digest(keys)})
-        return cls(sources, keys)
+URLS = "urls.json"
+"""The private file in a run's folder that has its inputs' URLs with their passwords."""
 
 
 class FrozenStep(NamedTuple):
@@ -43,12 +20,13 @@ class FrozenStep(NamedTuple):
     parameters: Sequence[str]
     plugins: Sequence[FrozenPlugin]
     secrets: tuple[str, ...]
+    limit_threads: bool = False
 
 
 def stored_steps(entry: Entry) -> list[FrozenStep]:
     return [
-        FrozenStep(name, parameters, [FrozenPlugin(*plugin) for plugin in plugins], tuple(secrets))
-        for name, parameters, plugins, secrets in entry.frozen["steps"]
+        FrozenStep(name, parameters, [FrozenPlugin(*plugin) for plugin in plugins], tuple(secrets), *rest)
+        for name, parameters, plugins, secrets, *rest in entry.frozen["steps"]
     ]
 
 
@@ -84,20 +62,15 @@ class Definition(NamedTuple):
         identity["fingerprint"] = digest(identity)
         return identity
 
+    def wanted(self, upstream: Sequence[FileSet], *, is_partial: bool = False) -> Wanted:
+        former = None
+        if any(files.with_caches for files in self.inputs):
+            former = {k: v for files in self.inputs for k, v in (files.with_caches or files.summary).items()}
+        return Wanted(self.id, self.identity(upstream), former, is_partial)
 
-def merged_summary(sets: Sequence[FileSet]) -> dict[str, str]:
-    return {name: key for files in sets for name, key in files.summary.items()} if sets else {}
-
-
-def what_changed(identity: Mapping[str, Any], manifest: Mapping[str, Any]) -> str:
-    """Why a stored result does not stand for a job any more."""
-    words = {"params": "parameters", "outputs": "declared outputs", "upstream": "upstream outputs"}
-    changed = [
-        words.get(part, part)
-        for part, value in identity.items()
-        if part != "fingerprint" and _canonical(value) != _canonical(manifest.get(part))
-    ]
-    return f"its {' and '.join(changed) or 'definition'} changed"
+    @property
+    def reads_manifests(self) -> bool:
+        return MANIFEST in str(self.command)
 
 
 class Definitions:
@@ -106,10 +79,15 @@ class Definitions:
     def __init__(self, book: Book) -> None:
         self._book = book
         self.steps = stored_steps(book.entry)
+        urls = book.entry.ledger.home.folder("runs", book.entry.id) / URLS
+        self._urls: dict[str, list[str]] = json.loads(urls.read_text()) if urls.exists() else {}
         self._input = lru_cache(maxsize=1024)(self._read_input)
 
     def _read_input(self, number: int) -> FileSet:
-        return FileSet.of([Source(*source) for source in self._book.part("input", number)])
+        sources = [Source(*source) for source in self._book.part("input", number)]
+        if urls := self._urls.get(str(number)):
+            sources = [source._replace(url=url) for source, url in zip(sources, urls, strict=True)]
+        return FileSet.of_input(sources)
 
     def read(self, indexes: Sequence[int]) -> dict[int, Definition]:
         found = {}

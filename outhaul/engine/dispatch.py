@@ -57,6 +57,8 @@ class Dispatcher:
     def _refuse(self, attempt: Attempt, reason: str, *, passing: bool = False) -> None:
         """Fail its job, or pause it if the fault may pass or failing would strand a checkpoint."""
         controller, job = self._controller, attempt.job
+        if absence := controller.store.absence():
+            passing, reason = True, describe(absence).partition("\n")[0]
         if passing or job.checkpoint:
             controller.say(f"{controller.orders.ids[job.index]} is paused: {reason}")
             controller.post([Pause([job.index]), AttemptEnded(attempt.id, "withdrawn")])

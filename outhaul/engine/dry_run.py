@@ -1,22 +1,30 @@
 """What a run would do, and why."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import closing
 from dataclasses import dataclass, field
+from functools import cached_property, lru_cache
+from itertools import groupby, islice
 from typing import NamedTuple
 
-from outhaul.engine.definitions import Definition, FileSet, FrozenStep, what_changed
-from outhaul.engine.survey import Request, Survey
+from outhaul.engine.definitions import Definition
+from outhaul.engine.survey import Request, Survey, shown_values
 from outhaul.engine.targets import Vault
-from outhaul.engine.upstream import gather
 from outhaul.home import Home
 from outhaul.ledger.drafting import new_run_id
+from outhaul.planning.file_sets import LISTED_FILES, FileSet, Member, gather, membership
+from outhaul.planning.reuse import NO_RESULT, UNDECIDED, Finder, Finding
 from outhaul.spec.plan import PlannedJob, Recipe
 from outhaul.storage.errors import SourceError
+from outhaul.storage.history import REPLACED
 from outhaul.storage.results import ResultStore
 
 REUSED = "unchanged"
 SHOWN = 50
+BATCH = 1000
+
+Job = tuple[PlannedJob, Recipe, list[int]]
 
 
 class Verdict(NamedTuple):
@@ -28,78 +36,118 @@ class Verdict(NamedTuple):
 @dataclass
 class Forecast:
     survey: Survey
-    reasons: dict[str, Counter[str]] = field(default_factory=dict)
+    kept: int
+    """How many replaced results each job keeps."""
+    reasons: dict[str, Counter[str]]
     """For each step, how many of its jobs have each reason."""
     shown: list[Verdict] = field(default_factory=list)
     """The first jobs that would run."""
+    undecided: int = 0
+    """How many of those that would run are reused after all if the jobs before them make the same outputs."""
+    replaced: Counter[str] = field(default_factory=Counter)
+    """How many results of each earlier run would surely give way."""
+    restored: int = 0
+    moved: int = 0
     core_hours: float | None = 0.0
     """The most that the jobs' first attempts can use. None if some have no time limit."""
+
+    def add(self, job: PlannedJob, recipe: Recipe, finding: Finding, awaited: str) -> None:
+        reason = f"if the outputs of {awaited} change" if finding.reason == UNDECIDED else finding.reason
+        self.reasons[job.step.name][reason or REUSED] += 1
+        if finding.reason == UNDECIDED:
+            self.undecided += 1
+        elif finding.replaces is not None:
+            self.replaced[finding.replaces] += 1
+        if reason is None:
+            self.restored += finding.folder.startswith(REPLACED)
+            self.moved += finding.folder != job.id and not finding.folder.startswith(REPLACED)
+            return
+        if len(self.shown) < SHOWN:
+            self.shown.append(Verdict(job.id, reason, recipe.command))
+        if self.core_hours is not None:
+            cores, _, _, time = recipe.resources
+            self.core_hours = self.core_hours + cores * time[0] / 3600 if time else None
 
 
 async def forecast(home: Home, request: Request, vault: Vault) -> Forecast:
     plan = request.plan()
     survey = await Survey.make(home, new_run_id(plan.name), request, plan, vault)
-    result = Forecast(survey, {step.name: Counter() for step in plan.steps})
-    store = ResultStore(survey.results, home, survey.run)
-    try:
-        judge = _Judge(survey, store)
-        for job, recipe, inputs in survey.jobs():
-            reason = "--force" if request.force else judge.reason(job, recipe, inputs)
-            judge.runs.append(reason != REUSED)
-            result.reasons[job.step.name][reason] += 1
-            if reason == REUSED:
-                continue
-            if len(result.shown) < SHOWN:
-                result.shown.append(Verdict(job.id, reason, recipe.command))
-            if result.core_hours is not None:
-                cores, _, _, time = recipe.resources
-                result.core_hours = result.core_hours + cores * time[0] / 3600 if time else None
-    finally:
-        store.close()
+    with closing(ResultStore(survey.results, home, survey.run, plan.history)) as store:
+        result = Forecast(survey, store.kept, {step.name: Counter() for step in plan.steps})
+        judge = _Judge(survey, store, request.force)
+        for _, jobs in groupby(survey.jobs(), lambda job: job[0].step.name):
+            while batch := list(islice(jobs, BATCH)):
+                for (job, recipe, _), finding in zip(batch, judge.findings(batch), strict=True):
+                    result.add(
+                        job, recipe, finding, judge.awaited(job) if finding.reason == UNDECIDED else ""
+                    )
     return result
 
 
 class _Judge:
-    def __init__(self, survey: Survey, store: ResultStore) -> None:
-        self.runs = bytearray()
+    """Takes the jobs in their order, a part of one step at a time."""
+
+    def __init__(self, survey: Survey, store: ResultStore, force: bool) -> None:
         self._survey = survey
+        self._plan = survey.plan
         self._store = store
-        self._steps: dict[str, FrozenStep] = {step.name: step for step in survey.steps(None)}
-        self._stored = {name for name in self._steps if store.has(name)}
-        self._groups: dict[int, FileSet | str] = {}
+        self._force = force
+        self._steps = {step.name: step for step in survey.steps(None)}
+        self._finder = Finder(store, lambda folder: folder not in self._ids)
+        self._folders: list[str | None] = []
+        """Where each job's result is now. None for one that would run."""
+        self._group = lru_cache(maxsize=1000)(self._gather)
 
-    def reason(self, job: PlannedJob, recipe: Recipe, inputs: Sequence[int]) -> str:
-        if job.step.name not in self._stored:
-            return "no result yet"
-        upstream = []
-        for number in job.groups:
-            files = self._group(number)
-            if isinstance(files, str):
-                return files if self._store.has(job.id) else "no result yet"
-            upstream.append(files)
-        definition = Definition(
-            job.id, self._steps[job.step.name], job.values, recipe.command, recipe.shell, dict(recipe.env),
-            [self._survey.inputs[number] for number in inputs], recipe.outputs, (), None,
-        )  # fmt: skip
-        identity = definition.identity(upstream)
-        [found] = self._store.reusable([(job.id, identity["fingerprint"])])
-        if found == "changed" and (manifest := self._store.manifest(job.id)):
-            return what_changed(identity, manifest.data)
-        return found if isinstance(found, str) else REUSED
+    @cached_property
+    def _ids(self) -> set[str]:
+        return {*self._plan.unselected, *(job.id for job in self._plan.jobs)}
 
-    def _group(self, number: int) -> FileSet | str:
-        if number not in self._groups:
-            if len(self._groups) > 1000:
-                self._groups.clear()
-            plan = self._survey.plan
-            group = plan.groups[number]
-            if any(self.runs[member] for member in group.members):
-                step = plan.jobs[group.members[0]].step.name
-                self._groups[number] = f"if the outputs of {step} change"
-            else:
-                members = (plan.jobs[member].id for member in group.members)
-                try:
-                    self._groups[number] = gather(self._store, members, group.layout, group.into)
-                except SourceError as error:
-                    self._groups[number] = str(error)
-        return self._groups[number]
+    def findings(self, batch: Sequence[Job]) -> list[Finding]:
+        if not self._finder.has_results(batch[0][0].step.name):
+            findings = [Finding("--force" if self._force else NO_RESULT)] * len(batch)
+        elif self._force:
+            manifests = self._store.each(self._store.manifest, [job.id for job, _, _ in batch])
+            findings = [
+                Finding("--force", replaces=manifest.run if manifest else None) for manifest in manifests
+            ]
+        else:
+            findings = list(self._compare(batch))
+        self._folders += [None if finding.reason else finding.folder for finding in findings]
+        return findings
+
+    def _compare(self, batch: Sequence[Job]) -> Iterator[Finding]:
+        wanted, refused = [], {}
+        for job, recipe, inputs in batch:
+            definition = Definition(
+                job.id, self._steps[job.step.name], shown_values(job), recipe.command, recipe.shell,
+                dict(recipe.env), [self._survey.inputs[n] for n in inputs], recipe.outputs, (), None,
+            )  # fmt: skip
+            try:
+                groups = [self._group(number, definition.reads_manifests) for number in job.groups]
+                is_partial = any(step for _, step in groups)
+                wanted.append(definition.wanted([files for files, _ in groups], is_partial=is_partial))
+            except SourceError as error:
+                refused[job.id] = Finding(str(error))
+        findings = iter(self._finder.find(wanted))
+        return (refused.get(job.id) or next(findings) for job, _, _ in batch)
+
+    def awaited(self, job: PlannedJob) -> str:
+        """The first step that it needs and that would run."""
+        return next(step for number in job.groups if (step := self._group(number, False)[1]))
+
+    def _gather(self, number: int, by_params: bool) -> tuple[FileSet, str | None]:
+        """What is known of a group's files, and its step if some of its jobs would run."""
+        group, members = self._plan.groups[number], []
+        for index in group.members:
+            job = self._plan.jobs[index]
+            params = dict(zip(job.step.parameters, shown_values(job), strict=True))
+            members.append(Member(job.id, self._folders[index] or "", params))
+        known = [member for member in members if member.folder]
+        files = gather(self._store, known, group.layout, group.into, by_params)
+        if len(known) == len(members):
+            return files, None
+        listed = files.summary.items() if len(files.sources) <= LISTED_FILES else ()
+        summary = {name: key for name, key in listed if not name.endswith("/")}
+        if group.layout == "needs" and not group.allow_failed:
+            summary |= membership(members, by_params)
+        return FileSet((), summary), members[0].job.partition("/")[0]

@@ -9,13 +9,16 @@ from typing import Any
 from outhaul import __version__
 from outhaul.core.records import Needs
 from outhaul.core.state import RunRecord
+from outhaul.engine.definitions import URLS
 from outhaul.engine.environment import freeze_environment
-from outhaul.engine.survey import Request, Survey
+from outhaul.engine.survey import Request, Survey, shown_values
 from outhaul.engine.targets import Vault, freeze_target
+from outhaul.home import write_private
 from outhaul.ledger.database import Ledger, encode
 from outhaul.ledger.drafting import Draft, Row
 from outhaul.spec.plan import Plan, Resources
 from outhaul.spec.targets import LocalTarget
+from outhaul.spec.urls import redact
 
 
 async def freeze(
@@ -68,19 +71,29 @@ def _write(draft: Draft, request: Request, survey: Survey) -> Callable[[], None]
                 recipe.checkpoint,
             )  # fmt: skip
             groups = " ".join(map(str, job.groups))
-            yield Row(index, job.id, step, needs_numbers[key], groups, encode(job.values), encode(stored))
+            yield Row(
+                index, job.id, step, needs_numbers[key], groups, encode(shown_values(job)), encode(stored)
+            )
 
     draft.add_jobs(rows())
     if isinstance(target, LocalTarget):
         freeze_environment(home, run, survey.secrets)
     for notice in survey.notices:
         draft.entry.note(notice)
+    inputs, urls = list(survey.found), {}
+    for number, sources in enumerate(inputs):
+        if any("://" in source.url and redact(source.url) != source.url for source in sources):
+            urls[number] = [source.url for source in sources]
+            inputs[number] = [source._replace(url=redact(source.url)) for source in sources]
+    if urls:
+        write_private(home.folder("runs", run) / URLS, encode(urls))
     frozen = {
         "version": __version__,
         "name": plan.name,
-        "file": str(request.source) if isinstance(request.source, str | Path) else None,
+        "file": redact(str(request.source)) if isinstance(request.source, str | Path) else None,
         "results": survey.results,
         "partial": plan.partial,
+        "history": plan.history,
         "target": freeze_target(home, run, target, plan.target if isinstance(plan.target, str) else None),
         "offers": [offer._asdict() for offer in survey.offers],
         "steps": steps,
@@ -88,7 +101,8 @@ def _write(draft: Draft, request: Request, survey: Survey) -> Callable[[], None]
     parts: dict[str, Sequence[Any]] = {
         "needs": [need._replace(plugins=sorted(need.plugins)) for need in needs],  # type: ignore[arg-type]
         "group": [group._asdict() for group in plan.groups],
-        "input": [files.sources for files in survey.inputs],
+        "input": inputs,
+        "unclaimed": survey.unclaimed,
     }
     return partial(
         draft.publish,

@@ -4,17 +4,15 @@ import asyncio
 import threading
 from collections import OrderedDict
 from collections.abc import Mapping, Sequence
-from contextlib import suppress
 from typing import Any, NamedTuple
 
 from outhaul.backends.base import Order
-from outhaul.core.events import Checked
 from outhaul.core.records import Attempt, Job
-from outhaul.engine.definitions import Definition, Definitions, FileSet, merged_summary
-from outhaul.engine.upstream import gather
+from outhaul.engine.definitions import Definition, Definitions
 from outhaul.errors import OuthaulError
 from outhaul.ledger.book import Book
-from outhaul.storage.errors import DestinationError, SourceError
+from outhaul.planning.file_sets import FileSet, Member, gather, merged_summary
+from outhaul.storage.errors import SourceError
 from outhaul.storage.inputs import merge_sources
 from outhaul.storage.locations import redact
 from outhaul.storage.results import ResultStore
@@ -41,30 +39,33 @@ class Orders:
         self._store = store
         self._jobs = jobs
         self._groups = [(g["members"], g["layout"], g["into"]) for g in book.parts("group")]
-        self._gathered: OrderedDict[int, FileSet] = OrderedDict()
+        self._gathered: OrderedDict[tuple[int, bool], FileSet] = OrderedDict()
         self._gathering = threading.Lock()
-        self._stored_steps: dict[str, bool] = {}
 
     def step(self, job: Job) -> str:
         return self.ids[job.index].partition("/")[0]
 
-    def _group(self, number: int) -> FileSet:
+    def _group(self, number: int, by_params: bool) -> FileSet:
+        key = number, by_params
         with self._gathering:
-            if number not in self._gathered:
+            if key not in self._gathered:
                 members, layout, into = self._groups[number]
                 succeeded = (self.ids[m] for m in members if self._jobs[m].state == "succeeded")
-                self._gathered[number] = gather(self._store, succeeded, layout, into)
+                self._gathered[key] = gather(
+                    self._store, (Member(job, job) for job in succeeded), layout, into, by_params
+                )
                 if len(self._gathered) > REMEMBERED_GROUPS:
                     self._gathered.popitem(last=False)
-            self._gathered.move_to_end(number)
-            return self._gathered[number]
+            self._gathered.move_to_end(key)
+            return self._gathered[key]
 
     async def briefs(self, jobs: Sequence[Job]) -> list[Brief | OuthaulError]:
         definitions = self.definitions.read([job.index for job in jobs])
 
         def brief(job: Job) -> Brief | OuthaulError:
+            definition = definitions[job.index]
             try:
-                return Brief(definitions[job.index], [self._group(number) for number in job.groups])
+                return Brief(definition, [self._group(n, definition.reads_manifests) for n in job.groups])
             except OuthaulError as error:
                 return error
 
@@ -87,29 +88,6 @@ class Orders:
             for a in attempts
         }
 
-    async def check(self, jobs: Sequence[Job]) -> Checked:
-        """Sort jobs into those whose stored result stands, and those that must run."""
-        reused = set[int]()
-        # A result that cannot be read cannot be reused. If that lasts, delivery says so.
-        with suppress(DestinationError):
-            reused = await self._reusable(jobs)
-        return Checked(sorted(reused), [job.index for job in jobs if job.index not in reused])
-
-    async def _reusable(self, jobs: Sequence[Job]) -> set[int]:
-        steps = [self.step(job) for job in jobs]
-        for step in set(steps) - self._stored_steps.keys():
-            self._stored_steps[step] = await asyncio.to_thread(self._store.has, step)
-        candidates = [job for job, step in zip(jobs, steps, strict=True) if self._stored_steps[step]]
-        if not candidates:
-            return set()
-        wanted = {
-            job.index: (brief.definition.id, brief.identity()["fingerprint"])
-            for job, brief in zip(candidates, await self.briefs(candidates), strict=True)
-            if isinstance(brief, Brief)
-        }
-        found = await asyncio.to_thread(self._store.reusable, list(wanted.values()))
-        return {index for index, one in zip(wanted, found, strict=True) if not isinstance(one, str)}
-
     async def order(self, attempt: Attempt, brief: Brief, plugins: Mapping[str, str]) -> Order:
         """`plugins` gives the place of each digest. Raises `OuthaulError` if its files cannot be had."""
         job, definition = attempt.job, brief.definition
@@ -130,6 +108,7 @@ class Orders:
             max(limits[min(job.time_rung, len(limits) - 1)] - attempt.spent, 0.001) if limits else None,
             definition.checkpoint,
             await asyncio.to_thread(self._restore, job.checkpoint) if job.checkpoint else (),
+            limit_threads=definition.step.limit_threads,
         )
 
     def _restore(self, folder: str) -> list[Source]:

@@ -7,19 +7,21 @@ from typing import TYPE_CHECKING, Any
 
 from outhaul.backends import open_backend
 from outhaul.backends.base import Context, Notice
-from outhaul.engine.definitions import FileSet, FrozenStep
+from outhaul.engine.definitions import FrozenStep
 from outhaul.engine.targets import Vault, choose_target, find_secrets, require_secrets
 from outhaul.errors import BadInput
 from outhaul.home import Home
+from outhaul.planning.file_sets import FileSet
 from outhaul.spec.files import results_on_disk
 from outhaul.spec.plan import Input, Plan, PlannedJob, Recipe, Resources
 from outhaul.spec.targets import Target
+from outhaul.spec.urls import without_password
 from outhaul.storage.errors import SourceError
 from outhaul.storage.inputs import InputResolver, merge_sources
 from outhaul.storage.locations import local_path
 from outhaul.storage.plugins import freeze_plugin
 from outhaul.storage.results import ResultStore
-from outhaul.values import Offer, Shape
+from outhaul.values import Offer, Shape, Source
 
 if TYPE_CHECKING:
     from outhaul.spec.model import JobFile
@@ -71,7 +73,11 @@ class Survey:
         # A folder of inputs or a plugin that contains these would change with every run.
         self._ours = [str(home.path), *(results_on_disk(results) if results else [])]
         self.secrets: Mapping[str, str] = {}
+        self.unclaimed: Sequence[str] = ()
+        """For a selection: the stored results that belong to no job of the whole file."""
         self.inputs: list[FileSet] = []
+        self.found: list[Sequence[Source]] = []
+        """What each of `inputs` was made from."""
         self._input_numbers: dict[tuple[str, str | None], int] = {}
         self._fitting: set[Resources] = set()
 
@@ -92,6 +98,9 @@ class Survey:
         store = ResultStore(survey.results, home, run)
         try:
             store.check_writable()
+            if plan.unselected:
+                stored = {folder for step in plan.steps for folder in store.folders(step.name)}
+                survey.unclaimed = sorted(stored.difference(plan.unselected, (job.id for job in plan.jobs)))
         finally:
             store.close()
         return survey
@@ -101,7 +110,13 @@ class Survey:
         used = dict.fromkeys(key for step in self.plan.steps for key in step.plugins)
         plugins = {key: freeze_plugin(self.plan.plugins[key], archives, skip=self._ours) for key in used}
         return [
-            FrozenStep(step.name, step.parameters, [plugins[key] for key in step.plugins], step.secrets)
+            FrozenStep(
+                step.name,
+                step.parameters,
+                [plugins[key] for key in step.plugins],
+                step.secrets,
+                step.limit_threads,
+            )
             for step in self.plan.steps
         ]
 
@@ -126,7 +141,8 @@ class Survey:
         key = (entry.source, entry.name)
         if key not in self._input_numbers:
             self._input_numbers[key] = len(self.inputs)
-            self.inputs.append(FileSet.of(resolver.resolve(entry)))
+            self.found.append(resolver.resolve(entry))
+            self.inputs.append(FileSet.of_input(self.found[-1]))
         return self._input_numbers[key]
 
     def _check_clash(self, recipe: Recipe, numbers: Sequence[int]) -> None:
@@ -146,6 +162,11 @@ class Survey:
                 remedy="Lower its resources, raise --slots, or choose a target with larger machines.",
             )
         self._fitting.add(resources)
+
+
+def shown_values(job: PlannedJob) -> Sequence[str]:
+    """Its parameters as the ledger and its manifest have them: with no password in a URL."""
+    return [without_password(value) if "@" in value else value for value in job.values]
 
 
 def _words(shape: Shape, asked: Shape) -> str:

@@ -72,6 +72,28 @@ class Book:
         query = "SELECT value FROM parts WHERE run = ? AND kind = 'upstream' AND number = ?"
         return next((json.loads(value) for (value,) in self._ledger.rows(query, self._key, attempt)), {})
 
+    def _append(self, kind: str, value: object) -> None:
+        last = "SELECT coalesce(max(number), 0) FROM parts WHERE run = ?1 AND kind = ?2"
+        self._ledger.write(
+            f"INSERT INTO parts VALUES (?1, ?2, ({last}) + 1, ?3)", self._key, kind, encode(value)
+        )
+
+    def save_makers(self, makers: Mapping[int, str]) -> None:
+        """Record which run made the result that each of these jobs reuses."""
+        jobs: dict[str, list[int]] = {}
+        for job, run in makers.items():
+            jobs.setdefault(run, []).append(job)
+        if jobs:
+            self._append("makers", jobs)
+
+    def save_remarks(self, remarks: Sequence[tuple[str, str, str]]) -> None:
+        if remarks:
+            self._append("remarks", remarks)
+
+    def save_mark(self) -> None:
+        """Record that the run has left its mark in the results."""
+        self._append("mark", True)
+
     def job_ids(self) -> list[str]:
         query = "SELECT id FROM definitions WHERE run = ? ORDER BY job"
         return [job for (job,) in self._ledger.scan(query, self._key)]

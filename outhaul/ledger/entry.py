@@ -132,11 +132,14 @@ class Entry:
     def drop_requests(self, action: str) -> None:
         self.ledger.write("DELETE FROM requests WHERE run = ? AND action = ?", self.key, action)
 
+    def later_in_same_results(self) -> list["Entry"]:
+        """The oldest first."""
+        clauses = "WHERE key > ? AND json_extract(frozen, '$.results') = ? ORDER BY key"
+        return self._select(self.ledger, clauses, self.key, storable(self.frozen["results"]))
+
     def is_overtaken(self) -> bool:
         """Whether a later run has delivered to the same results."""
-        query = """SELECT 1 FROM runs WHERE key > ? AND json_extract(frozen, '$.results') = ?
-                   AND json_extract(counts, '$.succeeded') LIMIT 1"""
-        return bool(self.ledger.rows(query, self.key, storable(self.frozen["results"])))
+        return any("succeeded" in later.counts() for later in self.later_in_same_results())
 
     def note(self, text: str) -> None:
         statement = "INSERT INTO notes (run, at, text) VALUES (?, ?, ?)"

@@ -3,11 +3,12 @@
 import json
 import time
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 from outhaul.ledger.database import Ledger
 from outhaul.ledger.entry import Entry
+from outhaul.ledger.remarks import describe_remarks
 from outhaul.storage.locations import locate, redact
 
 EXIT_CODES = {"succeeded": 0, "failed": 1, "cancelled": 1}
@@ -60,6 +61,8 @@ class Run:
     flow_run_ids: list[str]
     jobs: list[JobStatus]
     machines: list[MachineStatus]
+    remarks: list[str] = field(default_factory=list)
+    """Sentences on the results that it replaced, brought back or moved, and its jobs' warnings."""
 
     @property
     def ok(self) -> bool:
@@ -110,6 +113,7 @@ def read_run(entry: Entry) -> Run:
         [flow_run for flow_run, _ in entry.flow_runs()],
         list(read_jobs(entry)),
         read_machines(entry.ledger, entry),
+        describe_remarks(entry),
     )
 
 

@@ -81,6 +81,7 @@ def load_plan(
             partial=False,
             recipe=_recipe(makers),
             notes=tuple(dict.fromkeys(notes)),
+            history=file.history,
         )
         return select(plan, limit, only, where)
 
@@ -194,8 +195,10 @@ def _planned(
 ) -> PlannedStep:
     own = find_plugins(draft.keys.plugins, folder, draft.place.at("plugins"))
     keys = tuple(register(plugin, draft.name, plugins) for plugin in {**shared, **own}.values())
+    step = draft.keys
+    limit_threads = draft.size > 1 or bool(step.resources and "cores" in step.resources.model_fields_set)
     return PlannedStep(
-        draft.name, str(draft.place), draft.parameters, keys, tuple(draft.keys.secrets), draft.keys.retries
+        draft.name, str(draft.place), draft.parameters, keys, tuple(step.secrets), step.retries, limit_threads
     )
 
 

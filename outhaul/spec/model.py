@@ -245,4 +245,9 @@ class JobFile(StepKeys):
         description="Where jobs run: a kind, a mapping, a file holding one, or a saved block's name.",
     )
     results: Filled = Field(default="results", description="A folder or an fsspec URL. It may hold {{run}}.")
+    history: int | None = Field(
+        default=None,
+        ge=0,
+        description="Replaced results kept for each job. By default, 1 in a folder and 0 in an object store.",
+    )
     steps: dict[Filled, Step] = Field(default={}, description="The steps, by name.")

@@ -58,6 +58,8 @@ class PlannedStep:
     """Keys of `Plan.plugins`: the file's plugins and this step's own."""
     secrets: tuple[str, ...]
     retries: int
+    limit_threads: bool = False
+    """It states `cores` or has several jobs, so numerical libraries should not take every core."""
 
 
 class Group(NamedTuple):
@@ -102,3 +104,6 @@ class Plan:
     """Fills in a job's templates for the run with the given id. Raises `BadInput`."""
     notes: tuple[str, ...] = ()
     """Lines to show before the run: how an odd file was read, and which steps a selection left out."""
+    history: int | None = None
+    unselected: Sequence[str] = ()
+    """The ids of the jobs that a selection left out."""

@@ -76,17 +76,17 @@ def recipe_maker(
     def make(row: Row) -> Recipe:
         text = command(row)
         if (len(text) if isinstance(text, str) else max(map(len, text))) > limits.ARGUMENT_BYTES // 4:
-            _check_length(text, where)
+            _check_length(text, "this command", where)
         return Recipe(text, shell, env(row), inputs(row), outputs(row), resources(row), checkpoint(row))
 
     return make
 
 
-def _check_length(command: str | tuple[str, ...], place: str) -> None:
+def _check_length(command: str | tuple[str, ...], what: str, place: str) -> None:
     arguments = [command] if isinstance(command, str) else command
     if any(len(argument.encode()) > limits.ARGUMENT_BYTES for argument in arguments):
         raise BadInput(
-            f"this command is over the limit of {limits.ARGUMENT_BYTES:,} bytes",
+            f"{what} is over the limit of {limits.ARGUMENT_BYTES:,} bytes",
             place=place,
             remedy="Move the script or the data to a file, and list that under inputs.",
         )
@@ -119,7 +119,7 @@ class _Parts:
     def command(self, step: model.StepKeys, place: Place) -> Callable[[Row], str | tuple[str, ...]]:
         assert step.command is not None
         if isinstance(step.command, str):
-            _check_length(step.command, str(place))
+            _check_length(step.command, "this command", str(place))
             return script_filler(self.template(step.command, place), bash=step.shell == "bash")
         return arguments_filler([self.template(word, place.at(n)) for n, word in enumerate(step.command)])
 
@@ -128,7 +128,11 @@ class _Parts:
         fillers = [(name, template.filler()) for name, template in templates.items()]
 
         def make(row: Row) -> dict[str, str]:
-            return {name: fill(row) for name, fill in fillers}
+            filled = {name: fill(row) for name, fill in fillers}
+            for name, value in filled.items():
+                if len(value) > limits.ARGUMENT_BYTES // 5:
+                    _check_length(f"{name}={value}", f"the variable {name}", templates[name].place)
+            return filled
 
         return make if any(template.slots for template in templates.values()) else _Constant(make(()))
 

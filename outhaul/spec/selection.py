@@ -118,5 +118,6 @@ def _narrowed(plan: Plan, kept: Sequence[bool], remaining: set[str]) -> Plan:
         steps=steps,
         plugins={key: plan.plugins[key] for step in steps for key in step.plugins},
         partial=True,
+        unselected=[job.id for job, is_kept in zip(plan.jobs, kept, strict=True) if not is_kept],
         notes=(*plan.notes, note),
     )

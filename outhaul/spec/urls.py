@@ -22,3 +22,8 @@ def last_part(location: str) -> str:
 def redact(text: str) -> str:
     """Text without the user names, passwords and signed queries of the URLs in it."""
     return _QUERY.sub(r"\1?...", _USER.sub("", text))
+
+
+def without_password(text: str) -> str:
+    """Text in which only the passwords of URLs are starred."""
+    return _USER.sub(lambda user: re.sub(r":.*", ":***@", user[0], flags=re.DOTALL), text)

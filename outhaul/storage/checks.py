@@ -19,10 +19,22 @@ _ALTERED = "has other content"
 
 def differences(destination: Destination, folder: str, manifest: Manifest, *, full: bool) -> Iterator[str]:
     """Name each file that differs. Unless `full`, an object store's own checksum saves a download."""
+    return (f"{file.path} {how}" for file, how in _compare(destination, folder, manifest, full))
+
+
+def edited(destination: Destination, folder: str, manifest: Manifest) -> list[str]:
+    """The stored names of the files that are there, and are not what was delivered."""
+    changed = _compare(destination, folder, manifest, full=False)
+    return [manifest.stored(file.path).name for file, how in changed if file.sha256 and how != _MISSING]
+
+
+def _compare(
+    destination: Destination, folder: str, manifest: Manifest, full: bool
+) -> Iterator[tuple[File, str]]:
     if isinstance(destination, Folder):
         for file in manifest.files:
             if difference := _local_difference(destination, f"{folder}/{file.path}", file):
-                yield f"{file.path} {difference}"
+                yield file, difference
         return
     entries = destination.entries(folder)
     for file in manifest.files:
@@ -31,13 +43,13 @@ def differences(destination: Destination, folder: str, manifest: Manifest, *, fu
         name, version = manifest.stored(file.path)
         entry = entries.get(name)
         if entry is None or entry.size is None:
-            yield f"{file.path} {_MISSING}"
+            yield file, _MISSING
         elif entry.size != file.size:
-            yield f"{file.path} {_resized(entry.size, file)}"
+            yield file, _resized(entry.size, file)
         elif not file.size or (version and version == entry.version and not full):
             continue
         elif measure(destination.chunks(f"{folder}/{name}"))[0] != file.sha256:
-            yield f"{file.path} {_ALTERED}"
+            yield file, _ALTERED
 
 
 def _local_difference(destination: Folder, path: str, file: File) -> str | None:

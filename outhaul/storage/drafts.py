@@ -11,10 +11,13 @@ from outhaul.storage.parcels import Parcel, check_parcel
 from outhaul.values import MANIFEST, File, FileRef
 
 
+def mode_of(file: File) -> int:
+    """The permissions that a delivered file gets, before the umask."""
+    return (0o777 if file.executable else 0o666) & (0o700 if file.private else 0o777)
+
+
 class Draft:
     """After the first error, which it keeps, nothing more is done for it."""
-
-    __slots__ = ("begun", "destination", "error", "names", "parcel", "place", "received", "wanted")
 
     def __init__(self, parcel: Parcel, place: str, destination: Destination) -> None:
         self.parcel = parcel
@@ -72,7 +75,7 @@ class Draft:
         put, names = self.destination.put, self.names
         received, self.received = self.received, []
         self.destination.each(
-            lambda item: put(f"{folder}/{names[item[0].path]}", item[1], item[0].executable), received
+            lambda item: put(f"{folder}/{names[item[0].path]}", item[1], mode_of(item[0])), received
         )
 
     def make_empty_folders(self, folder: str) -> None:

@@ -7,7 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 
 from outhaul.storage.destinations.base import Writer
-from outhaul.storage.drafts import Draft, advance, clear
+from outhaul.storage.drafts import Draft, advance, clear, mode_of
 from outhaul.storage.errors import UnsafeResult
 from outhaul.storage.parcels import Fetcher, check_not_longer, check_received
 from outhaul.values import File
@@ -162,7 +162,7 @@ class _Sink:
             if self._writer is None:
                 draft.begin()
                 path = f"{draft.place}/{draft.names[self._file.path]}"
-                self._writer = draft.destination.writer(path, self._file.size, self._file.executable)
+                self._writer = draft.destination.writer(path, self._file.size, mode_of(self._file))
             step(self._writer)
 
         def guarded() -> None:

@@ -5,7 +5,7 @@ import io
 import marshal
 import re
 import tempfile
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from itertools import islice
 from typing import IO, NamedTuple
 
@@ -38,17 +38,24 @@ def _heading(parameter: str) -> str:
     return f"param.{parameter}" if _RESERVED.fullmatch(parameter) else cell(parameter)
 
 
-def read_index(file: IO[bytes]) -> tuple[list[str], Iterator[list[str]]]:
-    """The headings of an index's parameters, and its rows. Raises `ForeignIndex`."""
+def read_index(file: IO[bytes], stays: Callable[[str], bool]) -> tuple[list[str], Iterator[list[str]]]:
+    """The rows that stay, after the headings of the parameters that they have. Raises `ForeignIndex`."""
     csv.field_size_limit(max(csv.field_size_limit(), 1 << 30))
-    reader = csv.reader(io.TextIOWrapper(file, "utf-8-sig", "surrogateescape", newline=""))
+    text = io.TextIOWrapper(file, "utf-8-sig", "surrogateescape", newline="")
+    text.seek(0)
     try:
-        header = next(reader, [])
+        header = next(csv.reader(text), [])
     except csv.Error:
         raise ForeignIndex from None
     if header[:1] != ["id"] or header[-2:] != ["state", "folder"]:
         raise ForeignIndex
-    return header[1:-2], (row for row in reader if len(row) == len(header))
+
+    def rows() -> Iterator[list[str]]:
+        text.seek(0)
+        return (row for row in islice(csv.reader(text), 1, None) if len(row) == len(header) and stays(row[0]))
+
+    used = sorted({column for row in rows() for column in range(1, len(header) - 2) if row[column]})
+    return [header[column] for column in used], ([row[n] for n in (0, *used, -2, -1)] for row in rows())
 
 
 def render_index(

@@ -114,8 +114,12 @@ class InputResolver:
             # Tidying a path that has ".." could change where it leads, through a link.
             top = top if ".." in top else os.path.normpath(top)
             name = self._default_name(top) if chosen is None else chosen
-            for inner, status in walk.files(top):
-                yield self._local_file(name + inner if name else inner[1:], top + inner, status)
+            files = list(walk.files(top))
+            times = {status.st_mtime_ns for _, status in files if stat.S_ISREG(status.st_mode)}
+            ages = {time: age for age, time in enumerate(sorted(times, reverse=True))}
+            for inner, status in files:
+                source = self._local_file(name + inner if name else inner[1:], top + inner, status)
+                yield source._replace(age=age) if (age := ages.get(status.st_mtime_ns)) else source
 
     def _default_name(self, path: str) -> str:
         path = os.path.normpath(path)

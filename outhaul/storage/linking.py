@@ -12,7 +12,7 @@ from collections.abc import Callable, Sequence
 from contextlib import suppress
 
 from outhaul.storage.destinations.folder import Folder
-from outhaul.storage.drafts import Draft
+from outhaul.storage.drafts import Draft, mode_of
 from outhaul.storage.remote import CHUNK
 from outhaul.values import File, FileRef
 
@@ -52,7 +52,7 @@ class Linker:
     def __init__(self, destination: Folder, scratch: Callable[[str], str]) -> None:
         self._destination = destination
         self._scratch = scratch
-        self._copies: dict[bool, tuple[object, ...]] = {}
+        self._copies: dict[int, tuple[object, ...]] = {}
 
     def link(self, drafts: Sequence[Draft], path_of: Callable[[FileRef], str | None]) -> None:
         """Stage and verify what can be linked. The rest stays wanted, and fetching it finds any fault."""
@@ -74,7 +74,7 @@ class Linker:
                 status = os.fstat(descriptor)
                 if status.st_nlink != 1 or status.st_size != file.size:
                     return False
-                if _traits(descriptor, status) != self._of_a_copy(file.executable):
+                if _traits(descriptor, status) != self._of_a_copy(mode_of(file)):
                     return False
                 if _is_open_for_writing(descriptor) or not _has_content(descriptor, file, draft):
                     return False
@@ -87,21 +87,21 @@ class Linker:
             return False
         return True
 
-    def _of_a_copy(self, executable: bool) -> tuple[object, ...]:
-        if executable not in self._copies:
+    def _of_a_copy(self, mode: int) -> tuple[object, ...]:
+        if mode not in self._copies:
             model = self._scratch("model")
-            self._destination.put(model, b"", executable)
+            self._destination.put(model, b"", mode)
             descriptor = os.open(f"{self._destination.url}/{model}", _READ)
             try:
-                self._copies[executable] = _traits(descriptor, os.fstat(descriptor))
+                self._copies[mode] = _traits(descriptor, os.fstat(descriptor))
             except OSError:
                 # No file matches this, so a file system that cannot say is not asked again.
-                self._copies[executable] = ()
+                self._copies[mode] = ()
             finally:
                 os.close(descriptor)
                 with suppress(OSError):
                     self._destination.remove(model)
-        return self._copies[executable]
+        return self._copies[mode]
 
 
 def _has_content(descriptor: int, file: File, draft: Draft) -> bool:

@@ -63,6 +63,15 @@ class Manifest:
         """Names everything that the result depends on. A checkpoint may have none."""
         return str(self.data.get("fingerprint") or "")
 
+    @property
+    def run(self) -> str:
+        """The run that made the result."""
+        return str(self.data.get("run") or "")
+
+    def amended(self, about: Mapping[str, Any]) -> bytes:
+        """A manifest of the same files, with these keys changed."""
+        return encode_manifest({**self.data, **about}, self.files, self._stored)
+
     def stored(self, path: str) -> Stored:
         return self._stored.get(path) or Stored(path)
 
@@ -78,7 +87,8 @@ class Manifest:
             return File(path, 0, "")
         if entry["size"] < 0 or not is_sha256(entry["sha256"]):
             raise ValueError(path)
-        return File(path, entry["size"], entry["sha256"], entry.get("executable", False))
+        executable, private = entry.get("executable", False), entry.get("private", False)
+        return File(path, entry["size"], entry["sha256"], executable, private, int(entry.get("age", 0)))
 
 
 def encode_manifest(about: Mapping[str, Any], files: Sequence[File], stored: Mapping[str, Stored]) -> bytes:
@@ -107,6 +117,10 @@ def _entry(file: File, stored: Stored | None) -> str:
     text = f'"size": {file.size}, "sha256": "{file.sha256}"' if file.sha256 else '"folder": true'
     if file.executable and file.sha256:
         text += ', "executable": true'
+    if file.private and file.sha256:
+        text += ', "private": true'
+    if file.age and file.sha256:
+        text += f', "age": {file.age}'
     if stored and stored.name != file.path:
         text += f', "stored_as": {encode_basestring(stored.name)}'
     if stored and stored.version:

@@ -3,27 +3,29 @@
 A new local folder takes one rename. Any other goes through the steps of `Replacement`.
 """
 
-import hashlib
-import json
-import os
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
 
-from outhaul.errors import NewerFormat
+from outhaul.storage import history
 from outhaul.storage.destinations.base import Destination
 from outhaul.storage.drafts import Draft, advance
 from outhaul.storage.errors import DestinationError, UnsafeResult
 from outhaul.storage.fetching import check_small_files
-from outhaul.storage.locations import BOOKKEEPING, parents
-from outhaul.storage.manifest import Manifest, NotAManifest, Stored, encode_manifest
+from outhaul.storage.history import Remark
+from outhaul.storage.holdings import Holdings, label
+from outhaul.storage.locations import parents
+from outhaul.storage.manifest import Manifest, Stored, encode_manifest
 from outhaul.storage.remote import Entry
 from outhaul.values import MANIFEST
 
-CLAIM_FORMAT = 1
 
+def promote(
+    drafts: Sequence[Draft], destination: Destination, check_lock: Callable[[], None], kept: int
+) -> list[Remark]:
+    """Publish drafts for different folders. Each ends up durable in its folder, or with an error.
 
-def promote(drafts: Sequence[Draft], destination: Destination, check_lock: Callable[[], None]) -> None:
-    """Publish drafts for different folders. Each ends up durable in its folder, or with an error."""
+    Each job keeps the latest `kept` of its replaced results.
+    """
 
     def sync(group: Sequence[Draft], paths: Callable[[Draft], Iterable[str]]) -> None:
         try:
@@ -39,7 +41,7 @@ def promote(drafts: Sequence[Draft], destination: Destination, check_lock: Calla
         replacing = [draft for draft in drafts if draft.begun]
     else:
         replacing = drafts = advance(drafts, check_small_files)
-    replacements = {draft: Replacement(draft) for draft in replacing}
+    replacements = {draft: Replacement(draft, kept) for draft in replacing}
 
     def step(method: Callable[[Replacement], None], *, removes: bool = False) -> None:
         def guarded(draft: Draft) -> None:
@@ -57,6 +59,7 @@ def promote(drafts: Sequence[Draft], destination: Destination, check_lock: Calla
     step(Replacement.seal)
     sync(drafts, lambda draft: [draft.parcel.folder, *parents(draft.parcel.folder), ""])
     advance(replacing, lambda draft: replacements[draft].finish(), removes=True)
+    return [remark for replacement in replacements.values() for remark in replacement.remarks]
 
 
 def displaced(staged: str) -> str:
@@ -77,90 +80,18 @@ def _rename(draft: Draft) -> None:
     draft.begun = not draft.destination.rename_folder(draft.place, draft.parcel.folder)
 
 
-def _label(name: str, is_folder: bool) -> str:
-    """A user's file is not ours for having the name of our folder."""
-    return f"{name}/" if is_folder else name
-
-
-class Holdings:
-    """What a result's folder holds, and which of it we wrote.
-
-    We wrote what its manifest lists. While a folder is being changed it has no manifest, so a claim in
-    the bookkeeping folder lists those names instead.
-    """
-
-    def __init__(self, destination: Destination, folder: str) -> None:
-        self.destination = destination
-        self.folder = folder
-        self.claim = f"{BOOKKEEPING}/claims/{hashlib.sha256(os.fsencode(folder)).hexdigest()}.json"
-        self.entries: dict[str, Entry] = destination.entries(folder)
-        listed = (
-            set(self._in_manifest() or self._in_claim()) if self.entries and "" not in self.entries else set()
-        )
-        self.nested = {
-            name.rpartition("/")[0]
-            for name in self.entries
-            if name.endswith(f"/{MANIFEST}") and name not in listed
-        }
-        """Folders in here that are other jobs' results."""
-        self.ours = {
-            name
-            for name, entry in self.entries.items()
-            if entry.kind != "link"
-            and _label(name, entry.kind == "folder") in listed
-            and self.nested.isdisjoint(parents(name))
-        }
-
-    def _in_manifest(self) -> list[str]:
-        path = f"{self.folder}/{MANIFEST}"
-        if MANIFEST not in self.entries or self.entries[MANIFEST].kind == "folder":
-            return []
-        try:
-            manifest = Manifest(self.destination.get(path), self.destination.show(path))
-        except (NotAManifest, FileNotFoundError):
-            return []
-        return [
-            MANIFEST,
-            *(_label(manifest.stored(file.path).name, not file.sha256) for file in manifest.files),
-        ]
-
-    def _in_claim(self) -> list[str]:
-        try:
-            claim = json.loads(self.destination.get(self.claim))
-            if claim["format"] > CLAIM_FORMAT:
-                raise NewerFormat(self.destination.show(self.claim), claim["format"], CLAIM_FORMAT)
-            return [str(name) for name in claim["names"]]
-        except (FileNotFoundError, ValueError, KeyError, TypeError):
-            return []
-
-    def write_claim(self, labels: Iterable[str], draft: str) -> None:
-        """Record our names and these others, by way of the scratch path `draft`."""
-        ours = (_label(name, self.entries[name].kind == "folder") for name in self.ours - {MANIFEST})
-        claim = {"format": CLAIM_FORMAT, "folder": self.folder, "names": sorted({*ours, *labels})}
-        self.destination.put(draft if self.destination.local else self.claim, json.dumps(claim).encode())
-        if self.destination.local:
-            self.destination.move(draft, self.claim)
-
-    def remove(self, names: Iterable[str]) -> None:
-        """Remove some of our files, and the folders that this leaves empty."""
-        names = list(names)
-        folders = {name for name in names if self.entries[name].kind == "folder"}
-        self.destination.each(
-            self.destination.remove, [self.at(name) for name in names if name not in folders]
-        )
-        self.destination.prune(self.at(name) for name in folders.union(*map(parents, names)))
-
-    def at(self, name: str) -> str:
-        return f"{self.folder}/{name}"
-
-
 class Replacement:
     """Puts a draft into a folder that may hold an older result, other jobs' results and the user's files."""
 
     holdings: Holdings
 
-    def __init__(self, draft: Draft) -> None:
+    def __init__(self, draft: Draft, kept: int) -> None:
+        self.remarks: list[Remark] = []
         self._draft = draft
+        self._kept = kept
+        self._copies: list[str] = []
+        self._replaced: Remark | None = None
+        self._aside = f"{displaced(draft.place)}/{draft.parcel.folder}"
         self._destination = draft.destination
         self._folder = draft.parcel.folder
         self._files = {draft.names[file.path] for file in draft.parcel.files if file.sha256}
@@ -173,13 +104,28 @@ class Replacement:
         in_the_way = self._in_the_way()
         if MANIFEST in holdings.ours and self._draft.received:
             self._draft.stage_received()
-        aside = f"{displaced(self._draft.place)}/{self._folder}"
+        if holdings.manifest:
+            self._preserve(holdings.manifest)
         for name in in_the_way:
-            self._destination.move(holdings.at(name), f"{aside}/{name}")
-        labels = [_label(name, name not in self._files) for name in self._draft.names.values()]
+            self._destination.move(holdings.at(name), f"{self._aside}/{name}")
+        labels = [label(name, name not in self._files) for name in self._draft.names.values()]
         holdings.write_claim(labels, f"{self._draft.place}.claim")
 
+    def _preserve(self, older: Manifest) -> None:
+        about = self._draft.parcel.about
+        # A controller that died before it could record a delivery makes that delivery again.
+        is_same = all(
+            older.data.get(key) == about.get(key) for key in ("run", "attempt", "ended", "fingerprint")
+        )
+        if self._kept and not is_same and not self._folder.startswith("."):
+            self._copies = history.keep(self.holdings)
+        else:
+            self.remarks += history.set_edits_aside(self.holdings, self._folder, self._aside)
+        if not is_same and not self._folder.startswith("."):
+            self._replaced = Remark(self._folder, "replaced" if self._kept else "deleted", older.run)
+
     def claimed_paths(self) -> Iterator[str]:
+        yield from self._copies
         yield self.holdings.claim
         yield from parents(self.holdings.claim)
 
@@ -211,6 +157,8 @@ class Replacement:
     def retire(self) -> None:
         if MANIFEST in self.holdings.ours:
             self._destination.remove(self.holdings.at(MANIFEST))
+        if self._replaced:
+            self.remarks.append(self._replaced)
 
     def move_in(self) -> None:
         draft, holdings = self._draft, self.holdings

@@ -3,32 +3,40 @@
 import asyncio
 import hashlib
 import os
+import shlex
 import tempfile
 import threading
 import time
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import closing, contextmanager, suppress
 from itertools import count
+from typing import Any, TypeVar
 
 from outhaul.errors import BadInput, OuthaulError
 from outhaul.home import Home
 from outhaul.spec.names import INDEX
+from outhaul.storage import history
 from outhaul.storage.checks import differences
 from outhaul.storage.destinations import open_destination
 from outhaul.storage.destinations.folder import Folder
-from outhaul.storage.drafts import Draft, clear
+from outhaul.storage.drafts import Draft, advance, clear
 from outhaul.storage.errors import DestinationError, cause
 from outhaul.storage.fetching import fetch
+from outhaul.storage.history import Remark
+from outhaul.storage.holdings import Holdings
 from outhaul.storage.index import ForeignIndex, IndexRow, read_index, render_index
 from outhaul.storage.linking import CAN_LINK, Linker
 from outhaul.storage.locations import BOOKKEEPING, escape, locate, parents
 from outhaul.storage.locks import LEASE_SECONDS, Locks
 from outhaul.storage.manifest import Manifest, NotAManifest
 from outhaul.storage.parcels import Fetcher, Parcel
-from outhaul.storage.promotion import Holdings, displaced, promote
+from outhaul.storage.promotion import displaced, promote
 from outhaul.values import MANIFEST, STDERR, STDOUT, Source
 
 __all__ = ["Fetcher", "IndexRow", "Manifest", "Parcel", "ResultStore"]
+
+T = TypeVar("T")
+R = TypeVar("R")
 
 
 class ResultStore:
@@ -38,8 +46,14 @@ class ResultStore:
     cannot be reached. Whatever reads a manifest raises `NewerFormat` for one from a later version.
     """
 
-    def __init__(self, url: str, home: Home, run: str) -> None:
+    def __init__(self, url: str, home: Home, run: str, kept: int | None = None) -> None:
         self._destination = open_destination(url)
+        self.kept = int(self._destination.local) if kept is None else kept
+        """How many replaced results each job keeps."""
+        self.is_marked = False
+        """Whether this run has left its mark in the results, and so can tell if they have gone."""
+        self._mark = f"{BOOKKEEPING}/runs/{_plain(run)}"
+        self._remarks: list[Remark] = []
         self._shown = self._destination.show("").rstrip("/") + "/"
         self._home = home
         self._run = run
@@ -73,6 +87,7 @@ class ResultStore:
 
     def try_lock(self, steps: Sequence[str]) -> str | None:
         """Take these steps' folders until `close`, or take none and say who holds one."""
+        self.require_present()
         with self._naming("lock", ""):
             holder = self._locks.take([f"step-{_plain(step)}" for step in steps])
             if holder is None and not self._writing:
@@ -81,8 +96,42 @@ class ResultStore:
                 self._writing = True
         return holder
 
+    def mark(self) -> None:
+        """Leave the run's mark in a local folder. In an object store, its leases serve that purpose."""
+        if self._destination.local and not self.is_marked:
+            with self._naming("write", self._mark):
+                self._destination.make_folder(self._mark)
+                self._destination.sync([self._mark, *parents(self._mark), ""])
+            self.is_marked = True
+
+    def unmark(self) -> None:
+        self.is_marked = False
+        self._destination.prune([self._mark, f"{BOOKKEEPING}/runs"] if self._destination.local else [])
+
+    def absence(self) -> DestinationError | None:
+        """Why nothing may be written, if the folder that the run began in has gone."""
+        if not self.is_marked or self._destination.exists(self._mark):
+            return None
+        return DestinationError(
+            f"the results folder {self._shown[:-1]} was moved, deleted or unmounted during the run\n"
+            "Put it back. If it is gone for good, let the run go on in a new one with: "
+            f"mkdir -p {shlex.quote(self.location(self._mark))}"
+        )
+
+    def require_present(self) -> None:
+        if error := self.absence():
+            raise error
+
+    def take_remarks(self) -> list[Remark]:
+        """What has been replaced, brought back or set aside since the last call."""
+        with self._idle:
+            remarks, self._remarks = self._remarks, []
+        return remarks
+
     async def deliver(self, parcels: Sequence[Parcel], fetcher: Fetcher) -> list[Exception | None]:
         """Try once to publish each parcel. None means that it is verified, in its folder and durable."""
+        if error := self.absence():
+            return [error] * len(parcels)
         self._writing = True
         closings = self._closings
         drafts = [
@@ -105,7 +154,7 @@ class ResultStore:
         if self._linker and (first := next(wanted, None)) and fetcher.path_of(first):
             await asyncio.to_thread(self._linker.link, drafts, fetcher.path_of)
 
-    def _publish(self, drafts: Sequence[Draft], closings: int) -> None:
+    def _publish(self, drafts: Sequence[Draft], closings: int, origins: Mapping[Draft, str] = {}) -> None:
         waiting = [draft for draft in drafts if not draft.error]
         clear([draft for draft in drafts if draft.error])
         while waiting:
@@ -114,15 +163,103 @@ class ResultStore:
             waiting = [draft for draft in waiting if turn[draft.parcel.folder] is not draft]
             chosen = list(reversed(turn.values()))
             with self._alone_in(turn):
+                remarks = []
                 try:
                     if closings != self._closings:
                         raise DestinationError("the run let go of its results during the delivery")
-                    self._locks.check()
-                    promote(chosen, self._destination, self._locks.check_leases)
+                    self._check_hold()
+                    remarks = promote(chosen, self._destination, self._locks.check_leases, self.kept)
+                    self.require_present()
                 except Exception as error:
                     for draft in chosen:
                         draft.fail(error)
+                changed = {remark.job for remark in remarks}
+                self._destination.each_removing(
+                    lambda draft: self._tidy_after(draft, origins.get(draft)),
+                    [d for d in chosen if not d.error and (d in origins or d.parcel.folder in changed)],
+                )
+                self._remark(remarks)
                 clear(chosen)
+
+    def _check_hold(self) -> None:
+        self.require_present()
+        self._locks.check()
+
+    def _remark(self, remarks: Iterable[Remark]) -> None:
+        for remark in remarks:
+            with self._idle:
+                self._remarks.append(remark)
+
+    def _tidy_after(self, draft: Draft, origin: str | None) -> None:
+        job, scratch = draft.parcel.folder, self._scratch("claim")
+        # The result is home. What cannot be removed now takes up room, and harms nothing.
+        with suppress(Exception):
+            if origin:
+                history.hand_on(self._destination, origin, job, scratch)
+            aside = f"{displaced(draft.place)}/{job}"
+            self._remark(history.trim(self._destination, job, self.kept, scratch, aside))
+
+    def adopt(self, moves: Sequence[tuple[str, Manifest, Mapping[str, Any]]]) -> list[Exception | None]:
+        """Make intact results those of jobs. Each has its folder, its manifest, and the keys to change.
+
+        The key `job` says where it goes. Only the manifest changes if it is there already.
+        """
+        self._writing = True
+        closings, destination = self._closings, self._destination
+        self._check_hold()
+        found = {}
+        for folder, manifest, about in moves:
+            parcel = Parcel(about["job"], 0, 0, manifest.files, {**manifest.data, **about})
+            found[Draft(parcel, self._scratch("adopted"), destination)] = folder, manifest
+
+        def write_manifest(draft: Draft) -> None:
+            destination.put(f"{draft.place}.json", found[draft][1].amended(draft.parcel.about))
+
+        def copy_files(draft: Draft) -> None:
+            folder, manifest = found[draft]
+            draft.begin()
+            for file in draft.wanted:
+                source = f"{folder}/{manifest.stored(file.path).name}"
+                destination.copy(source, f"{draft.place}/{draft.names[file.path]}")
+
+        moving = {draft: folder for draft, (folder, _) in found.items() if folder != draft.parcel.folder}
+        advance(list(moving), copy_files)
+        # The manifest names its new job before the result moves, so that no crash can give it to two jobs.
+        renamed = advance([d for d in found if not found[d][0].startswith(BOOKKEEPING)], write_manifest)
+        with self._naming("write", ""):
+            destination.sync(f"{draft.place}.json" for draft in renamed)
+        advance(
+            renamed, lambda draft: destination.move(f"{draft.place}.json", f"{found[draft][0]}/{MANIFEST}")
+        )
+        self._publish(list(moving), closings, moving)
+        self._remark(
+            Remark(draft.parcel.folder, "restored", found[draft][1].run)
+            if folder.startswith(BOOKKEEPING)
+            else Remark(draft.parcel.folder, "moved", folder)
+            for draft, folder in moving.items()
+            if not draft.error
+        )
+        return [draft.error for draft in found]
+
+    def each(self, call: Callable[[T], R], items: Sequence[T]) -> list[R]:
+        """Map `call` over `items`, several at once where the store is far away."""
+        return self._destination.each(call, items)
+
+    def folders(self, step: str) -> list[str]:
+        """The folders of a step that have a manifest."""
+        with self._naming("read", step):
+            return self._destination.result_folders(step)
+
+    def lacking(self, jobs: Sequence[str]) -> set[str]:
+        """Those of these jobs whose folder has no manifest."""
+        if self._destination.local:
+            return {job for job in jobs if not self._destination.exists(f"{job}/{MANIFEST}")}
+        return set(jobs).difference(*map(self.folders, {job.partition("/")[0] for job in jobs}))
+
+    def versions(self, job: str) -> list[str]:
+        """The folders of a job's replaced results, the latest first."""
+        with self._naming("read", history.REPLACED):
+            return history.versions(self._destination, job)
 
     def has(self, folder: str) -> bool:
         """Whether anything is there."""
@@ -131,41 +268,32 @@ class ResultStore:
 
     def manifest(self, folder: str) -> Manifest | None:
         """None if there is none, or if it is damaged."""
-        with self._naming("read", folder):
-            found = self._manifest(folder)
+        found = self.examine(folder)
         return found if isinstance(found, Manifest) else None
 
-    def _manifest(self, folder: str) -> Manifest | str | None:
+    def examine(self, folder: str) -> Manifest | str | None:
+        """The folder's manifest, or what is wrong with it, or None if it has none."""
         path = f"{folder}/{MANIFEST}"
-        try:
-            content = self._destination.get(path)
-        except (FileNotFoundError, NotADirectoryError, IsADirectoryError):
-            return None
+        with self._naming("read", folder):
+            try:
+                content = self._destination.get(path)
+            except (FileNotFoundError, NotADirectoryError, IsADirectoryError):
+                return None
         try:
             return Manifest(content, self._shown + path)
         except NotAManifest:
             return f"{MANIFEST} is not a valid manifest"
 
-    def reusable(self, wanted: Sequence[tuple[str, str]]) -> list[Manifest | str]:
-        """For each folder and fingerprint, the manifest of an intact result, or why there is none."""
-
-        def judge(item: tuple[str, str]) -> Manifest | str:
-            folder, fingerprint = item
-            with self._naming("read", folder):
-                found = self._manifest(folder)
-                if not isinstance(found, Manifest):
-                    return f"damaged: {found}" if found else "no result yet"
-                if found.fingerprint != fingerprint:
-                    return "changed"
-                difference = next(differences(self._destination, folder, found, full=False), None)
-                return f"damaged: {difference}" if difference else found
-
-        return self._destination.each(judge, wanted)
+    def damage(self, folder: str, manifest: Manifest) -> str | None:
+        """The first way in which a result differs from its manifest."""
+        with self._naming("read", folder):
+            difference = next(differences(self._destination, folder, manifest, full=False), None)
+        return difference and f"damaged: {difference}"
 
     def verify(self, folder: str) -> list[str]:
         """Hash every file again, and name each that differs from the manifest."""
         with self._naming("read", folder):
-            found = self._manifest(folder)
+            found = self.examine(folder)
             if not isinstance(found, Manifest):
                 return [found or f"{MANIFEST} is missing"]
             return list(differences(self._destination, folder, found, full=True))
@@ -204,18 +332,13 @@ class ResultStore:
     def discard(self, folder: str) -> None:
         """Remove the files that the folder's manifest lists, and the folders that this leaves empty."""
         with self._alone_in([folder]), self._naming("remove", folder):
-            self._locks.check()
-            holdings = Holdings(self._destination, folder)
-            if holdings.ours:
-                self._writing = True
-                holdings.write_claim([], self._scratch("claim"))
-                holdings.remove(holdings.ours & {MANIFEST})
-                holdings.remove(holdings.ours - {MANIFEST})
-                self._destination.remove(holdings.claim)
-            self._destination.prune([folder, *parents(folder)])
+            self._check_hold()
+            self._writing = True
+            Holdings(self._destination, folder).remove_all(self._scratch("claim"))
 
-    def write_index(self, rows: Iterable[IndexRow], *, merge: bool) -> None:
-        """Replace `index.csv` in one step. With `merge`, the rows of other jobs stay."""
+    def write_index(self, rows: Iterable[IndexRow], stays: Callable[[str], bool]) -> None:
+        """Replace `index.csv` in one step. The rows of other jobs stay if `stays` says so of their ids."""
+        self.require_present()
         destination = self._destination
         self._writing = True
         draft = self._scratch("index")
@@ -227,16 +350,14 @@ class ResultStore:
         ):
             earlier, foreign = None, False
             with suppress(FileNotFoundError):
-                chunks = destination.chunks(INDEX)
-                old.writelines(chunks if merge else [next(chunks, b"")])
-                old.seek(0)
+                old.writelines(destination.chunks(INDEX))
                 try:
-                    earlier = read_index(old)
+                    earlier = read_index(old, stays)
                 except ForeignIndex:
                     foreign = True
             writer = destination.writer(draft, 0)
             try:
-                for chunk in render_index(rows, earlier if merge else None):
+                for chunk in render_index(rows, earlier):
                     writer.write(chunk)
                 writer.finish()
                 destination.sync([draft])

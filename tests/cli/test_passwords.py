@@ -7,10 +7,10 @@ from click.testing import CliRunner
 
 from outhaul import cli
 from outhaul.engine.orders import Orders
-from outhaul.engine.upstream import gather
 from outhaul.home import Home
 from outhaul.ledger.book import Book
 from outhaul.ledger.database import Ledger, encode
+from outhaul.planning.file_sets import Member, gather
 from outhaul.report import facts
 from outhaul.storage.errors import SourceError
 from outhaul.storage.results import ResultStore
@@ -51,6 +51,6 @@ def test_a_dry_run_hides_it(entry, tmp_path):
 def test_the_reason_for_a_missing_upstream_result_or_checkpoint_hides_it(entry):
     book, store = Book(entry), ResultStore(URL, entry.ledger.home, entry.id)
     with pytest.raises(SourceError, match=f"no longer at {SHOWN}/fit"):
-        gather(store, ["fit"], "each", None)
+        gather(store, [Member("fit", "fit")], "each", None)
     with pytest.raises(SourceError, match=f"no longer at {SHOWN}/saved"):
         Orders(book, store, [])._restore("saved")

@@ -53,7 +53,7 @@ def test_a_dry_run_names_each_kind_of_change_and_starts_nothing(project, first):
     assert why(changed(command="true")) == "make  (its command changed)"
     assert why(changed(env={"E": "2"})) == "make  (its env changed)"
     assert why(changed(outputs=["out", "extra"])) == "make  (its declared outputs changed)"
-    assert why(SPEC, "--set", "k=2") == "make  (its parameters changed)"
+    assert why(SPEC, "--set", "k=2").startswith("STEP")
     assert why(SPEC, "--force") == "make  (--force)"
     assert why(changed(retries=3, resources={"memory": "1GB"})).startswith("STEP")
     project.write("2", "tool/version")

@@ -332,7 +332,7 @@ import sys
 from outhaul.home import Home
 from outhaul.storage import inputs, plugins, results
 store = results.ResultStore({str(tmp_path)!r}, Home({str(tmp_path)!r}), "run")
-store.try_lock(["step"]), store.reusable([("a", "b")]), store.write_index([], merge=True), store.close()
+store.try_lock(["step"]), store.manifest("a"), store.write_index([], bool), store.close()
 print(sorted({{"fsspec", "pydantic", "outhaul.backends", "outhaul.core"}} & set(sys.modules)))
 """
     assert subprocess.check_output([sys.executable, "-c", script], text=True) == "[]\n"

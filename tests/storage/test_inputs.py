@@ -272,3 +272,15 @@ def test_a_chained_url_reaches_into_an_archive(tmp_path):
         archive.writestr("in/a.csv", "1")
     [inner] = resolve(tmp_path, f"zip://in::file://{tmp_path}/all.zip")
     assert (inner.name, content(inner)) == ("in/a.csv", b"1")
+
+
+def test_files_in_a_folder_know_the_order_of_their_times_and_separate_inputs_do_not(tmp_path):
+    (tmp_path / "src").mkdir()
+    for name, time in {"src/a.o": 100, "src/b.o": 100, "src/a.c": 200, "src/Makefile": 50}.items():
+        (tmp_path / name).touch()
+        os.utime(tmp_path / name, (time, time))
+
+    ages = {source.name: source.age for source in resolve(tmp_path, "src")}
+
+    assert ages == {"src/a.c": 0, "src/a.o": 1, "src/b.o": 1, "src/Makefile": 2}
+    assert {source.age for source in resolve(tmp_path, "src/*")} == {0}

@@ -84,7 +84,7 @@ def test_a_result_of_a_newer_format_is_refused_and_left_alone(store, place):
         lambda: store.discard("job"),
         lambda: store.manifest("job"),
         lambda: store.verify("job"),
-        lambda: store.reusable([("job", "one")]),
+        lambda: store.examine("job"),
     ):
         with pytest.raises(NewerFormat, match=r"job/outhaul\.json: this has format 2"):
             call()

@@ -7,6 +7,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from outhaul.planning.reuse import Finder, Wanted
 from outhaul.storage.destinations.objects import ObjectStore
 from outhaul.storage.errors import DestinationError, SourceError
 from outhaul.storage.locations import stays_inside
@@ -16,6 +17,14 @@ from outhaul.values import File
 from tests.storage.machine import LARGE, LOGS, deliver, only_local, only_s3, sha256
 
 SAMPLES = Path(__file__).parent / "samples"
+
+
+def reusable(store, job, fingerprint):
+    """Its manifest, or why it would run."""
+    identity = {**dict.fromkeys(["shell", "env", "outputs", "inputs", "plugins"]), "params": {}}
+    wanted = Wanted(job, {**identity, "command": fingerprint, "fingerprint": fingerprint})
+    [finding] = Finder(store, lambda folder: False).find([wanted])
+    return finding.reason or finding.manifest
 
 
 def test_only_an_intact_result_with_the_same_fingerprint_is_reusable(store, place):
@@ -28,14 +37,14 @@ def test_only_an_intact_result_with_the_same_fingerprint_is_reusable(store, plac
     place.put("cut/model.json", b"12")
     place.put("garbled/outhaul.json", b'{"format": 1, "fi')
     wanted = [*((folder, "one") for folder in folders), ("intact", "two"), ("absent", "one")]
-    manifest, *reasons = store.reusable(wanted)
+    manifest, *reasons = [reusable(store, *one) for one in wanted]
     assert (manifest.fingerprint, manifest.files) == ("one", [File("model.json", 4, sha256(b"1234"))])
     assert reasons == [
         "damaged: model.json is missing",
         "damaged: model.json has other content",
         "damaged: model.json has 2 bytes, not 4",
         "damaged: outhaul.json is not a valid manifest",
-        "changed",
+        "its command changed",
         "no result yet",
     ]
 
@@ -55,7 +64,7 @@ def test_verifying_names_every_difference_and_ignores_files_of_the_user(store, p
 def test_reuse_trusts_the_checksum_of_the_store_and_verifying_does_not(store, place):
     deliver(store, "job", {"out": b"1234"})
     place.put("job/outhaul.json", place.get("job/outhaul.json").replace(sha256(b"1234").encode(), b"0" * 64))
-    assert isinstance(store.reusable([("job", "one")])[0], Manifest)
+    assert isinstance(reusable(store, "job", "one"), Manifest)
     assert store.verify("job") == ["out has other content"]
 
 
@@ -65,7 +74,7 @@ def test_a_result_copied_from_elsewhere_is_checked_by_download(store, place):
     manifest = json.loads(place.get("job/outhaul.json"))
     manifest["files"][0]["version"] = "from another store"
     place.put("job/outhaul.json", json.dumps(manifest).encode())
-    assert isinstance(store.reusable([("job", "one")])[0], Manifest)
+    assert isinstance(reusable(store, "job", "one"), Manifest)
 
 
 @pytest.mark.parametrize("place", ["shelf"], indirect=True)
@@ -75,7 +84,7 @@ def test_a_store_that_cannot_be_read_is_not_taken_for_an_empty_one(store, monkey
 
     monkeypatch.setattr(ObjectStore, "get", refuse)
     with pytest.raises(DestinationError, match=r"cannot read .*job: Access Denied"):
-        store.reusable([("job", "one")])
+        reusable(store, "job", "one")
 
 
 def test_a_result_becomes_the_checked_inputs_of_a_later_job(store, place):
@@ -95,7 +104,7 @@ def test_a_result_becomes_the_checked_inputs_of_a_later_job(store, place):
 @only_local
 def test_the_stored_samples_of_format_1_still_open(store, place):
     shutil.copytree(SAMPLES / "format-1", place.path)
-    [result] = store.reusable([("result", sha256(b"sample"))])
+    result = reusable(store, "result", sha256(b"sample"))
     assert result.data["params"] == {"seed": "01"}
     assert File("run.sh", 10, sha256(b"#!/bin/sh\n"), executable=True) in result.files
     assert store.verify("checkpoint") == []

@@ -7,6 +7,7 @@ from typing import Protocol, TypeVar
 from outhaul.storage.errors import DestinationError, cause
 from outhaul.storage.locations import locate, redact
 from outhaul.storage.remote import Entry
+from outhaul.values import MANIFEST
 
 T = TypeVar("T")
 R = TypeVar("R")
@@ -72,10 +73,10 @@ class Destination(ABC):
         """A file of any size. Raises `FileNotFoundError`."""
 
     @abstractmethod
-    def put(self, path: str, data: bytes, executable: bool = False) -> None: ...
+    def put(self, path: str, data: bytes, mode: int = 0o666) -> None: ...
 
     @abstractmethod
-    def writer(self, path: str, size: int, executable: bool = False) -> Writer: ...
+    def writer(self, path: str, size: int, mode: int = 0o666) -> Writer: ...
 
     @abstractmethod
     def make_folder(self, path: str) -> None:
@@ -84,6 +85,10 @@ class Destination(ABC):
     @abstractmethod
     def move(self, source: str, target: str) -> None:
         """Move a file, replacing any file that is there in one step."""
+
+    @abstractmethod
+    def copy(self, source: str, target: str) -> None:
+        """Copy a file without its bytes passing through this process, where that can be done."""
 
     @abstractmethod
     def remove(self, path: str) -> None:
@@ -96,6 +101,11 @@ class Destination(ABC):
     @abstractmethod
     def clear(self, folder: str) -> None:
         """Remove a staging folder with all that it holds."""
+
+    def result_folders(self, top: str) -> list[str]:
+        """The folders at or under `top` that have a manifest."""
+        paths = (f"{top}/{name}".rpartition("/") for name in self.entries(top))
+        return sorted(folder for folder, _, name in paths if name == MANIFEST)
 
     def begin(self, folder: str) -> None:  # noqa: B027
         """Prepare a new staging folder."""

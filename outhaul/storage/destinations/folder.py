@@ -17,6 +17,7 @@ from outhaul.storage.destinations.base import Destination
 from outhaul.storage.locations import BOOKKEEPING
 from outhaul.storage.remote import CHUNK, Entry
 from outhaul.storage.sources import read_file
+from outhaul.values import MANIFEST
 
 T = TypeVar("T")
 
@@ -98,19 +99,18 @@ class Folder(Destination):
     def chunks(self, path: str, offset: int = 0) -> Iterator[bytes]:
         return read_file(self._root + path, offset)
 
-    def put(self, path: str, data: bytes, executable: bool = False) -> None:
-        descriptor = self._create(path, executable)
+    def put(self, path: str, data: bytes, mode: int = 0o666) -> None:
+        descriptor = self._create(path, mode)
         try:
             _write(descriptor, data)
         finally:
             os.close(descriptor)
 
-    def writer(self, path: str, size: int, executable: bool = False) -> "_FileWriter":
-        return _FileWriter(self._create(path, executable))
+    def writer(self, path: str, size: int, mode: int = 0o666) -> "_FileWriter":
+        return _FileWriter(self._create(path, mode))
 
-    def _create(self, path: str, executable: bool) -> int:
+    def _create(self, path: str, mode: int) -> int:
         """Only a new file: that follows no link, and catches names that differ by case alone on macOS."""
-        mode = 0o777 if executable else 0o666
         try:
             return os.open(self._root + path, _CREATE, mode)
         except FileNotFoundError:
@@ -130,6 +130,25 @@ class Folder(Destination):
     def link(self, source: str, target: str) -> None:
         """Give the file at an absolute path a second name."""
         with_parents(self._root + target, lambda full: os.link(source, full))
+
+    def copy(self, source: str, target: str) -> None:
+        self.remove(target)
+        try:
+            self.link(self._root + source, target)
+        except OSError:
+            # Some disks and network shares have no hard links.
+            with_parents(self._root + target, lambda full: shutil.copy2(self._root + source, full))
+
+    def result_folders(self, top: str) -> list[str]:
+        found, ahead = [], [top]
+        while ahead:
+            folder = ahead.pop()
+            if is_result := self.exists(f"{folder}/{MANIFEST}"):
+                found.append(folder)
+            if folder == top or not is_result:
+                with suppress(OSError), os.scandir(self._root + folder) as scan:
+                    ahead += [f"{folder}/{one.name}" for one in scan if one.is_dir(follow_symlinks=False)]
+        return sorted(found)
 
     def rename_folder(self, source: str, target: str) -> bool:
         try:

@@ -99,7 +99,7 @@ class ObjectStore(Destination):
     def chunks(self, path: str, offset: int = 0) -> Iterator[bytes]:
         return remote.download(self._filesystem, self._at(path), offset)
 
-    def put(self, path: str, data: bytes, executable: bool = False) -> None:
+    def put(self, path: str, data: bytes, mode: int = 0o666) -> None:
         self._make_parents(path)
         request(self._filesystem, "pipe_file", self._at(path), data)
 
@@ -115,7 +115,7 @@ class ObjectStore(Destination):
                 raise FileExistsError(path) from error
             self.put(path, data)
 
-    def writer(self, path: str, size: int, executable: bool = False) -> "_ObjectWriter":
+    def writer(self, path: str, size: int, mode: int = 0o666) -> "_ObjectWriter":
         self._make_parents(path)
         block = max(remote.BLOCK, size // _MOST_PARTS)
         file = request(self._filesystem, "open", self._at(path), "wb", block_size=block)
@@ -127,14 +127,28 @@ class ObjectStore(Destination):
         elif not self._flat:
             self._make_parents(f"{path}/")
 
-    def move(self, source: str, target: str) -> None:
+    def copy(self, source: str, target: str) -> None:
         self._make_parents(target)
-        if self._flat or type(self._filesystem).mv is fsspec.AbstractFileSystem.mv:
+        if self._flat:
             request(self._filesystem, "cp_file", self._at(source), self._at(target))
             if "abfs" in self._protocols:
                 self._await_copy(source, target)
+            return
+        # SFTP and FTP cannot copy.
+        writer = self.writer(target, 0)
+        try:
+            for chunk in self.chunks(source):
+                writer.write(chunk)
+            writer.finish()
+        finally:
+            writer.abandon()
+
+    def move(self, source: str, target: str) -> None:
+        if self._flat or type(self._filesystem).mv is fsspec.AbstractFileSystem.mv:
+            self.copy(source, target)
             self.remove(source)
         else:
+            self._make_parents(target)
             with turn(self._filesystem):
                 self._filesystem.mv(self._at(source), self._at(target))
 

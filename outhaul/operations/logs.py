@@ -1,15 +1,18 @@
 """A job's logs, from its machine while it runs and from the results afterwards."""
 
 import asyncio
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Callable
 from contextlib import AsyncExitStack
 
 from outhaul.backends import open_backend
 from outhaul.backends.base import Backend, Context, Site, SiteError
 from outhaul.core.records import FINAL
 from outhaul.engine.targets import Vault, thaw_target
+from outhaul.errors import OuthaulError
 from outhaul.ledger.book import Book, stored_offers
 from outhaul.ledger.entry import Entry
+from outhaul.operations.own_results import OwnResults
+from outhaul.storage.locations import redact
 from outhaul.storage.results import ResultStore
 from outhaul.values import STDERR, STDOUT
 
@@ -25,13 +28,13 @@ _WHERE = """
 
 
 async def read_logs(
-    entry: Entry, job: int, vault: Vault, *, follow: bool
+    entry: Entry, job: int, vault: Vault, tell: Callable[[str], None], *, follow: bool
 ) -> AsyncIterator[tuple[str, bytes]]:
-    """Pieces of the job's two logs, each with its log's name."""
+    """Pieces of the job's two logs, each with its log's name. `tell` hears if a later run moved them."""
     async with AsyncExitStack() as stack:
         store = ResultStore(entry.frozen["results"], entry.ledger.home, entry.id)
         stack.callback(store.close)
-        sites = _Sites(entry, vault, stack)
+        sites, own = _Sites(entry, vault, stack), OwnResults(entry, store)
         offsets, reading = {STDOUT: 0, STDERR: 0}, None
         while True:
             where = entry.ledger.rows(_WHERE, entry.key, job)[0]
@@ -40,8 +43,18 @@ async def read_logs(
             if attempt != reading and not checkpoint and state != "succeeded":
                 offsets = dict.fromkeys(offsets, 0)
             reading = attempt
-            folder = name if reused else folder
+            if folder or reused:
+                own.require_folder()
+            if state == "succeeded":
+                folder, story = own.find(job, name, reused=reused)
+                if folder is None:
+                    raise OuthaulError(f"the result of {name} in run {entry.id} was {story}")
+                if story:
+                    tell(f"The result of {name} in run {entry.id} was {story}. These are its own logs.")
             manifest = store.manifest(folder) if folder else None
+            # A checkpoint goes as soon as there is a newer one.
+            if folder and manifest is None and not folder.startswith(".checkpoints/"):
+                raise OuthaulError(f"the logs of {name} are no longer at {redact(store.location(folder))}")
             for log in offsets:
                 if manifest is not None and any(file.path == log for file in manifest.files):
                     for piece in store.read(folder, log, offsets[log]):

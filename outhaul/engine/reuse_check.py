@@ -1,0 +1,65 @@
+"""Sorting a run's jobs into those whose stored result stands, and those that must run."""
+
+import asyncio
+from collections.abc import Sequence
+
+from outhaul.core.events import Checked, Event, Pause
+from outhaul.core.records import Job
+from outhaul.engine.orders import Brief, Orders
+from outhaul.engine.turf import Turf
+from outhaul.errors import describe
+from outhaul.ledger.book import Book
+from outhaul.planning.reuse import Finder, adopt
+from outhaul.storage.errors import DestinationError
+from outhaul.storage.results import ResultStore
+
+
+class ReuseCheck:
+    def __init__(self, book: Book, store: ResultStore, orders: Orders, turf: Turf) -> None:
+        self._book = book
+        self._store = store
+        self._orders = orders
+        self._turf = turf
+        self._ids: set[str] = set()
+        self._unclaimed = set(book.parts("unclaimed")) if book.entry.frozen["partial"] else None
+        self._finder = Finder(store, self._has_left)
+
+    def _has_left(self, folder: str) -> bool:
+        if self._unclaimed is not None:
+            return folder in self._unclaimed
+        self._ids = self._ids or set(self._orders.ids)
+        return folder not in self._ids
+
+    async def check(self, jobs: Sequence[Job]) -> list[Event]:
+        try:
+            makers, errors = await self._reuse(jobs)
+        except DestinationError as error:
+            makers, errors = {}, dict.fromkeys((job.index for job in jobs), error)
+        self._book.save_makers(makers)
+        self._book.save_remarks(self._store.take_remarks())
+        checked = Checked(sorted(makers), [job.index for job in jobs if job.index not in makers])
+        if not errors:
+            return [checked]
+        # To run them could be to do finished work again, so they wait until the results can be reached.
+        self._book.entry.note(
+            f"Jobs are paused, as their results cannot be checked: {describe(errors[min(errors)])}"
+        )
+        return [Pause(sorted(errors)), checked]
+
+    async def _reuse(self, jobs: Sequence[Job]) -> tuple[dict[int, str], dict[int, Exception]]:
+        """The run that made each reused job's result, and why any other that was found cannot be had."""
+        steps = [self._orders.step(job) for job in jobs]
+        stored = await asyncio.to_thread(lambda: set(filter(self._finder.has_results, set(steps))))
+        candidates = [job for job, step in zip(jobs, steps, strict=True) if step in stored]
+        if not candidates or not self._turf.held:
+            return {}, {}
+        wanted = {
+            job.index: brief.definition.wanted(brief.upstream)
+            for job, brief in zip(candidates, await self._orders.briefs(candidates), strict=True)
+            if isinstance(brief, Brief)
+        }
+        findings = await asyncio.to_thread(self._finder.find, list(wanted.values()))
+        found = {index: one for index, one in zip(wanted, findings, strict=True) if one.reason is None}
+        failed = await asyncio.to_thread(adopt, self._store, [(wanted[n], one) for n, one in found.items()])
+        errors = {index: failed[wanted[index].job] for index in found if wanted[index].job in failed}
+        return {n: one.manifest.run for n, one in found.items() if one.manifest and n not in errors}, errors

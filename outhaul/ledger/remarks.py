@@ -1,0 +1,72 @@
+"""What a run did to stored results besides adding its own, and what it warned of."""
+
+import json
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
+
+from outhaul.ledger.entry import Entry
+from outhaul.storage.locations import BOOKKEEPING, locate, redact
+
+EXAMPLES = 3
+MOST_LINES = 10
+
+_SENTENCES = {
+    "replaced": "Replaced {results} of {runs}: {jobs}. What was there is kept in {history}.",
+    "deleted": "Replaced {results} of {runs}: {jobs}. No copy is kept, as `history` is 0.",
+    "restored": "Brought back {results} of {runs} without running: {jobs}.",
+    "moved": "Moved {results} of jobs that left the file to the jobs that are the same: {moves}.",
+    "edited": "Set aside what had been edited in {results}: {files}.",
+}
+
+
+def read_remarks(entry: Entry) -> Iterator[tuple[str, str, str]]:
+    """The job, kind and detail of each `Remark`."""
+    query = "SELECT value FROM parts WHERE run = ? AND kind = 'remarks' ORDER BY number"
+    return (remark for (value,) in entry.ledger.rows(query, entry.key) for remark in json.loads(value))
+
+
+def read_makers(entry: Entry) -> dict[int, str]:
+    """The run that made the result of each job that reused one. Runs of version 0.1.0 did not record it."""
+    rows = entry.ledger.rows("SELECT value FROM parts WHERE run = ? AND kind = 'makers'", entry.key)
+    return {job: run for (value,) in rows for run, jobs in json.loads(value).items() for job in jobs}
+
+
+def later_changes(entry: Entry) -> tuple[dict[str, str], dict[str, list[str]]]:
+    """The first later run that replaced each job's result, and the folders that took over each."""
+    replacers: dict[str, str] = {}
+    heirs = defaultdict(list)
+    for later in entry.later_in_same_results():
+        for job, kind, detail in read_remarks(later):
+            if kind == "moved":
+                heirs[detail].append(job)
+            elif kind in ("replaced", "deleted"):
+                replacers.setdefault(job, later.id)
+    return replacers, heirs
+
+
+def _some(names: Iterable[str]) -> str:
+    names = list(dict.fromkeys(names))
+    return ", ".join(names[:EXAMPLES]) + (f" and {len(names) - EXAMPLES:,} more" if names[EXAMPLES:] else "")
+
+
+def describe_remarks(entry: Entry) -> list[str]:
+    """A sentence for each kind of remark, and for each different warning."""
+    results, groups = redact(entry.frozen["results"]), defaultdict(list)
+    for job, kind, detail in read_remarks(entry):
+        groups[kind, detail if kind == "warning" else ""].append((job, detail))
+    sentences = []
+    for (kind, warning), group in sorted(groups.items(), key=lambda item: item[0][0] == "warning"):
+        jobs, runs = {job: None for job, _ in group}, {run: None for _, run in group}
+        sentences.append(
+            _SENTENCES.get(kind, "Warning for {jobs}: {warning}").format(
+                results=f"{len(jobs):,} result{'s' * (len(jobs) > 1)}",
+                runs=f"run{'s' * (len(runs) > 1)} {_some(runs)}",
+                jobs=_some(jobs),
+                moves=_some(f"{old} to {job}" for job, old in group),
+                files=_some(locate(results, path) for _, path in group),
+                history=locate(results, f"{BOOKKEEPING}/replaced"),
+                warning=warning,
+            )
+        )
+    more = len(sentences) - MOST_LINES
+    return sentences[:MOST_LINES] + [f"{more:,} more warnings are in the jobs' manifests."] * (more > 0)

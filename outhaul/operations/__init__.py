@@ -1,0 +1,1 @@
+"""Acting on a run that this process does not control."""

@@ -1,0 +1,70 @@
+"""Finding a run's own results, which later runs may have replaced or moved."""
+
+from functools import cached_property
+from typing import NamedTuple
+
+from outhaul.errors import OuthaulError
+from outhaul.ledger.entry import Entry
+from outhaul.ledger.remarks import later_changes, read_makers
+from outhaul.storage.locations import redact
+from outhaul.storage.results import Manifest, ResultStore
+
+
+class Whereabouts(NamedTuple):
+    folder: str | None
+    """None if it has been replaced, and no copy is kept."""
+    story: str = ""
+    """Why it is not in the job's own folder."""
+
+
+class OwnResults:
+    def __init__(self, entry: Entry, store: ResultStore) -> None:
+        self._entry = entry
+        self._store = store
+
+    @cached_property
+    def _makers(self) -> dict[int, str]:
+        return read_makers(self._entry)
+
+    @cached_property
+    def _changes(self) -> tuple[dict[str, str], dict[str, list[str]]]:
+        return later_changes(self._entry)
+
+    def require_folder(self) -> None:
+        if not self._store.has(""):
+            raise OuthaulError(
+                f"the results of run {self._entry.id} are no longer at {redact(self._store.location(''))}\n"
+                "If the project has moved, each job's files and logs are in its folder there."
+            )
+
+    def find(self, index: int, job: str, *, reused: bool) -> Whereabouts:
+        """For a job that succeeded. A result that is simply missing is said to be in its own folder."""
+        current = self._store.manifest(job)
+        if self._is_own(current, index, reused):
+            return Whereabouts(job)
+        replacers, heirs = self._changes
+        names = [job]
+        for name in names:
+            names += [heir for heir in heirs.get(name, ()) if heir not in names]
+        replacer = next((replacers[name] for name in names if name in replacers), current and current.run)
+        for name in names:
+            for folder in (name, *self._store.versions(name)):
+                if self._is_own(self._store.manifest(folder), index, reused):
+                    story = f"moved to {name}" if folder == name else f"replaced by run {replacer}"
+                    return Whereabouts(folder, story if folder == name else f"{story}, and kept in {folder}")
+        return (
+            Whereabouts(None, f"replaced by run {replacer}, and no copy is kept")
+            if replacer
+            else Whereabouts(job)
+        )
+
+    def _is_own(self, manifest: Manifest | None, index: int, reused: bool) -> bool:
+        if manifest is None or not reused:
+            return manifest is not None and manifest.run == self._entry.id
+        if index in self._makers:
+            return manifest.run == self._makers[index]
+        return manifest.run not in self._later_runs
+
+    @cached_property
+    def _later_runs(self) -> set[str]:
+        return {later.id for later in self._entry.later_in_same_results()}

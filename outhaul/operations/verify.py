@@ -1,0 +1,28 @@
+"""`outhaul verify`: hashing a run's stored results again."""
+
+from collections.abc import Iterator
+from contextlib import closing
+from typing import NamedTuple
+
+from outhaul.ledger.entry import Entry
+from outhaul.ledger.views import read_jobs
+from outhaul.operations.own_results import OwnResults, Whereabouts
+from outhaul.storage.results import ResultStore
+
+
+class Verified(NamedTuple):
+    job: str
+    whereabouts: Whereabouts
+    differences: list[str]
+
+
+def verify_run(entry: Entry) -> Iterator[Verified]:
+    """Each result that the run made or reused, wherever it is now."""
+    jobs = [(index, job) for index, job in enumerate(read_jobs(entry)) if job.state == "succeeded"]
+    with closing(ResultStore(entry.frozen["results"], entry.ledger.home, entry.id)) as store:
+        own = OwnResults(entry, store)
+        if jobs:
+            own.require_folder()
+        for index, job in jobs:
+            found = own.find(index, job.id, reused=job.reused)
+            yield Verified(job.id, found, store.verify(found.folder) if found.folder else [])

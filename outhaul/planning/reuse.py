@@ -1,0 +1,212 @@
+"""Which stored result, if any, stands for a job. The run and the dry run both ask here.
+
+A result stands if the job would be given the same command, variables and files. A parameter counts only
+through those. It is looked for in the job's own folder, then in the job's history, and then among the results
+of jobs that have left the file.
+"""
+
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, NamedTuple
+
+from outhaul.planning.file_sets import canonical, digest, split_upstream
+from outhaul.storage.errors import DestinationError
+from outhaul.storage.history import REPLACED
+from outhaul.storage.results import Manifest, ResultStore
+
+NO_RESULT = "no result yet"
+UNDECIDED = "undecided"
+_OWN_PARTS = {
+    "command": "command",
+    "shell": "shell",
+    "env": "env",
+    "outputs": "declared outputs",
+    "inputs": "inputs",
+    "plugins": "plugins",
+}
+
+
+class Wanted(NamedTuple):
+    job: str
+    identity: Mapping[str, Any]
+    """The keys of its manifest that say what it depends on."""
+    former_inputs: Mapping[str, str] | None = None
+    """As an earlier release would have summed them up."""
+    is_partial: bool = False
+    """Some of the jobs that it needs have yet to run, so its `upstream` has only what is known."""
+
+
+class Finding(NamedTuple):
+    reason: str | None
+    """Why the job has to run. `UNDECIDED` if that depends on what the jobs before it will make."""
+    folder: str = ""
+    manifest: Manifest | None = None
+    replaces: str | None = None
+    """The run that made the result which is in the job's folder now, if that has to give way."""
+
+
+def _own_key(parts: Mapping[str, Any]) -> str:
+    return digest([parts.get(part) for part in _OWN_PARTS])
+
+
+def _spellings(wanted: Wanted) -> list[Mapping[str, Any]]:
+    former = [{**wanted.identity, "inputs": wanted.former_inputs}] if wanted.former_inputs else []
+    return [wanted.identity, *former]
+
+
+def _changes(wanted: Wanted, stored: Mapping[str, Any]) -> list[str]:
+    changed = [
+        words
+        for part, words in _OWN_PARTS.items()
+        if canonical(stored.get(part)) not in [canonical(one[part]) for one in _spellings(wanted)]
+    ]
+    (files, members), (had_files, had_members) = split_upstream(wanted.identity), split_upstream(stored)
+    if wanted.is_partial:
+        differs = any(had_files.get(name, key) != key for name, key in files.items())
+        differs |= any(had_members.get(name, key) != key for name, key in members.items())
+    else:
+        differs = files != had_files or bool(had_members and members != had_members)
+    return [*changed, "upstream outputs"] if differs else changed
+
+
+class _Unclaimed:
+    """The results of a step's jobs that have left the file. Each goes to one job at most."""
+
+    def __init__(self, store: ResultStore, folders: Sequence[str]) -> None:
+        self._store = store
+        self._own_keys: set[str] = set()
+        self._alike: dict[tuple[str, str], dict[str, Mapping[str, str]]] = {}
+        self._by_values: dict[tuple[str, str], tuple[list[str], dict[tuple[str | None, ...], str]]] = {}
+        self._promised: dict[str, str] = {}
+        for start in range(0, len(folders), 1000):
+            batch = folders[start : start + 1000]
+            for folder, manifest in zip(batch, store.each(store.manifest, batch), strict=True):
+                self._add(folder, manifest.data if manifest else {})
+
+    def _add(self, folder: str, data: Mapping[str, Any]) -> None:
+        # A copy that the user made has another folder's name in its manifest, and is left alone.
+        if data.get("job") == folder:
+            self._own_keys.add(_own_key(data))
+            self._alike.setdefault(self._key(data), {})[folder] = data.get("params") or {}
+        elif data.get("moved_from") == folder:
+            self._promised[data["job"]] = folder
+
+    @staticmethod
+    def _key(parts: Mapping[str, Any]) -> tuple[str, str]:
+        return _own_key(parts), digest(split_upstream(parts)[0])
+
+    def may_fit(self, wanted: Wanted) -> bool:
+        return any(_own_key(one) in self._own_keys for one in _spellings(wanted))
+
+    def take(self, wanted: Wanted, *, twin_only: bool) -> tuple[str, Manifest] | None:
+        """Of several replicates, a job's twin is the one whose parameters it has wherever those differ."""
+        for key in map(self._key, _spellings(wanted) if self._own_keys or self._promised else ()):
+            alike = self._alike.get(key, {})
+            while folder := self._promised.pop(wanted.job, None) or (
+                self._twin(key, wanted) if twin_only else next(iter(alike), None)
+            ):
+                alike.pop(folder, None)
+                manifest = self._store.manifest(folder)
+                if (
+                    manifest
+                    and not _changes(wanted, manifest.data)
+                    and not self._store.damage(folder, manifest)
+                ):
+                    return folder, manifest
+        return None
+
+    def _twin(self, key: tuple[str, str], wanted: Wanted) -> str | None:
+        alike, params = self._alike.get(key), wanted.identity["params"]
+        if not alike:
+            return None
+        if key not in self._by_values:
+            names = [name for name in params if any(one.get(name) == params[name] for one in alike.values())]
+            names += [name for name in params if len({one.get(name) for one in alike.values()}) > 1]
+            self._by_values[key] = (
+                names,
+                {tuple(map(one.get, names)): f for f, one in reversed(alike.items())},
+            )
+        names, folders = self._by_values[key]
+        folder = folders.get(tuple(map(params.get, names)))
+        return folder if folder in alike else None
+
+
+class Finder:
+    """`has_left` says whether the job that a folder was made for is no longer in the file."""
+
+    def __init__(self, store: ResultStore, has_left: Callable[[str], bool]) -> None:
+        self._store = store
+        self._has_left = has_left
+        self._present: dict[str, bool] = {}
+        self._unclaimed: dict[str, _Unclaimed] = {}
+
+    def has_results(self, step: str) -> bool:
+        """Whether it had any, current or replaced, when this was first asked."""
+        return self._has(step) | self._has(f"{REPLACED}/{step}")
+
+    def _has(self, folder: str) -> bool:
+        if folder not in self._present:
+            self._present[folder] = self._store.has(folder)
+        return self._present[folder]
+
+    def find(self, jobs: Sequence[Wanted]) -> list[Finding]:
+        """It changes nothing in the store. Raises `DestinationError`."""
+        findings = self._store.each(self._own, jobs)
+        for twin_only in (True, False):
+            for number, (wanted, finding) in enumerate(zip(jobs, findings, strict=True)):
+                # A command that reads the job's id may depend on all of its parameters.
+                if finding.reason in (None, UNDECIDED) or "OUTHAUL_JOB" in str(wanted.identity["command"]):
+                    continue
+                unclaimed = self._unclaimed_of(wanted.job.partition("/")[0])
+                if wanted.is_partial:
+                    if unclaimed.may_fit(wanted):
+                        findings[number] = finding._replace(reason=UNDECIDED)
+                elif taken := unclaimed.take(wanted, twin_only=twin_only):
+                    findings[number] = Finding(None, *taken, finding.replaces)
+        return findings
+
+    def _unclaimed_of(self, step: str) -> _Unclaimed:
+        if step not in self._unclaimed:
+            self._unclaimed[step] = _Unclaimed(
+                self._store, list(filter(self._has_left, self._store.folders(step)))
+            )
+        return self._unclaimed[step]
+
+    def _own(self, wanted: Wanted) -> Finding:
+        job = wanted.job
+        current = self._store.examine(job)
+        if not isinstance(current, Manifest):
+            finding = Finding(f"damaged: {current}" if current else NO_RESULT)
+        elif (reason := self._judge(wanted, job, current)) is None:
+            return Finding(None, job, current)
+        else:
+            finding = Finding(reason, replaces=current.run)
+        if finding.reason != UNDECIDED and self._has(f"{REPLACED}/{job.partition('/')[0]}"):
+            for folder in self._store.versions(job):
+                manifest = self._store.manifest(folder)
+                if manifest and (reason := self._judge(wanted, folder, manifest)) in (None, UNDECIDED):
+                    return Finding(reason, folder, manifest, finding.replaces)
+        return finding
+
+    def _judge(self, wanted: Wanted, folder: str, manifest: Manifest) -> str | None:
+        if manifest.fingerprint != wanted.identity["fingerprint"] and (
+            changed := _changes(wanted, manifest.data)
+        ):
+            return f"its {' and '.join(changed)} changed"
+        return self._store.damage(folder, manifest) or (UNDECIDED if wanted.is_partial else None)
+
+
+def adopt(store: ResultStore, found: Sequence[tuple[Wanted, Finding]]) -> dict[str, Exception]:
+    """Put each result in its job's folder, with a manifest that is true of the job. Return the failures."""
+    moves = []
+    for wanted, (_, folder, manifest, _) in found:
+        assert manifest is not None
+        if folder != wanted.job or manifest.fingerprint != wanted.identity["fingerprint"]:
+            origin = {} if folder == wanted.job or folder.startswith(REPLACED) else {"moved_from": folder}
+            moves.append((folder, manifest, {"job": wanted.job, **wanted.identity, **origin}))
+    errors = store.adopt(moves) if moves else []
+    # A result that is in its place stands, also where its manifest cannot be brought up to date.
+    return {
+        about["job"]: error if isinstance(error, DestinationError) else DestinationError(str(error))
+        for (folder, _, about), error in zip(moves, errors, strict=True)
+        if error and folder != about["job"]
+    }

@@ -1,0 +1,96 @@
+"""The `study` fixture: real local runs in this process, with the tasks' bodies and no Prefect server."""
+
+import asyncio
+import csv
+import json
+
+import pytest
+import yaml
+from click.testing import CliRunner
+
+import outhaul
+from outhaul import cli
+from outhaul.engine.control import take_charge
+from outhaul.engine.freezing import freeze
+from outhaul.flows import conduct
+from outhaul.home import Home
+from outhaul.ledger.database import Ledger
+from outhaul.ledger.entry import Entry
+from outhaul.ledger.locks import ControllerLock
+from outhaul.options import request_for
+from outhaul.tasks._context import in_charge
+
+
+class Study:
+    def __init__(self, folder):
+        self.folder = folder
+        self.results = folder / "results"
+
+    def write(self, content, name="jobs.yaml"):
+        path = self.folder / name
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_text(content if isinstance(content, str) else yaml.safe_dump(content, sort_keys=False))
+        return path
+
+    def run(self, spec="jobs.yaml", **options):
+        """`spec` is a file's name, or a mapping to save as jobs.yaml."""
+        request = request_for(self.folder / spec if isinstance(spec, str) else self.write(spec), options)
+
+        async def start(ledger):
+            draft = await freeze(ledger, request, request.plan(), None)
+            return await _control(draft.entry, draft.lock)
+
+        with Ledger(Home()) as ledger:
+            return asyncio.run(start(ledger))
+
+    def resume(self):
+        with Ledger(Home()) as ledger:
+            entry = Entry.find(ledger, "last")
+            entry.request("resume")
+            return asyncio.run(_control(entry, ControllerLock.acquire(ledger.home, entry.id)))
+
+    def ran(self, spec="jobs.yaml", **options):
+        """The jobs that a successful run did not reuse."""
+        run = self.run(spec, **options)
+        assert run.ok, [(job.id, job.reason) for job in run.jobs]
+        return [job.id for job in run.jobs if not job.reused]
+
+    def cli(self, *arguments, expect=0):
+        """What a command that starts no run prints."""
+        result = CliRunner().invoke(cli.outhaul, list(map(str, arguments)))
+        if isinstance(result.exception, outhaul.OuthaulError):
+            assert expect, result.exception
+            return str(result.exception)
+        assert result.exit_code == expect, result.output or repr(result.exception)
+        return result.output
+
+    def read(self, path):
+        return (self.results / path).read_text()
+
+    def manifest(self, job):
+        return json.loads(self.read(f"{job}/outhaul.json"))
+
+    def index(self):
+        with open(self.results / "index.csv", newline="") as file:
+            return {row["id"]: row for row in csv.DictReader(file)}
+
+
+async def _control(entry, lock):
+    try:
+        async with take_charge(entry, None) as controller:
+            in_charge.set(controller)
+            controller.pacer.spend = lambda: False
+            controller.start()
+            await conduct(controller)
+    finally:
+        lock.release()
+    return outhaul.status(entry.id)
+
+
+@pytest.fixture
+def study(tmp_path, monkeypatch):
+    folder = tmp_path / "study"
+    folder.mkdir()
+    monkeypatch.setenv("OUTHAUL_HOME", str(tmp_path / "home"))
+    monkeypatch.chdir(folder)
+    return Study(folder)

@@ -1,0 +1,121 @@
+"""Random edits to a job file and its table, against a model of what each job uses."""
+
+import random
+import re
+
+import pytest
+
+EDITS_IN_A_HISTORY = 5
+
+
+class Model:
+    """A table, a step for each row, a step that follows each of those, and a gather."""
+
+    def __init__(self, dice):
+        self.dice = dice
+        self.columns = ["sample", "dose", "note"]
+        self.rows = [{"sample": f"s{n}", "dose": str(n % 2), "note": "ok"} for n in range(3)]
+        self.constants = {"depth": "1", "quiet": "1", "title": "1", "spare": "1"}
+        self.data = "1"
+        self.names = iter(range(10, 1000))
+
+    def edit(self):
+        dice, row, fresh = self.dice, self.dice.choice(self.rows), str(next(self.names))
+        kind = dice.choice(["constant"] * 3 + ["cell"] * 3 + ["column", "add", "drop", "shuffle", "input"])
+        if kind == "constant":
+            name = dice.choice(list(self.constants))
+            self.constants[name] = "21"[self.constants[name] != "1"]
+        elif kind == "cell":
+            row[dice.choice(self.columns)] = f"v{fresh}"
+        elif kind == "column" and len(self.columns) > 3:
+            self.columns.pop()
+        elif kind == "column":
+            self.columns.append(f"c{fresh}")
+            for one in self.rows:
+                one[f"c{fresh}"] = dice.choice("ab")
+        elif kind == "add":
+            self.rows.append({**row, "sample": f"s{fresh}"})
+        elif kind == "drop" and len(self.rows) > 1:
+            self.rows.remove(row)
+        elif kind == "shuffle":
+            dice.shuffle(self.rows)
+        elif kind == "input":
+            self.data = "21"[self.data != "1"]
+
+    def write(self, study):
+        lines = [self.columns, *([row[name] for name in self.columns] for row in self.rows)]
+        study.write("".join(",".join(line) + "\n" for line in lines), "t.csv")
+        study.write(self.data, "data")
+        steps = {
+            "make": {
+                "table": "t.csv",
+                "inputs": ["data"],
+                "command": "echo {{sample}} {{depth}} $(cat data) > made; : {{quiet}}",
+                "outputs": ["made"],
+            },
+            "use": {"each": "make", "command": "echo {{dose}} $(cat made) > used", "outputs": ["used"]},
+            "plot": {
+                "needs": ["use"],
+                "command": "(echo {{title}}; cat needs/use/*/used) > out",
+                "outputs": ["out"],
+            },
+        }
+        study.write({"history": 100, "params": self.constants, "steps": steps})
+
+    def uses(self):
+        """For each job's id, all that its result depends on."""
+        constants, jobs, gathered = self.constants, {}, []
+        for row in self.rows:
+            name = ",".join(f"{column}={row[column]}" for column in sorted(self.columns))
+            made = (row["sample"], constants["depth"], self.data)
+            jobs[f"make/{name}"] = (made, constants["quiet"])
+            jobs[f"use/{name}"] = (made, row["dose"])
+            gathered.append((name, made, row["dose"]))
+        return {**jobs, "plot": (constants["title"], tuple(sorted(gathered)))}
+
+
+def must_run(stored, uses):
+    """Bring `stored`, each folder's results with the current one last, up to date with a run."""
+    running = set()
+    for job, used in uses.items():
+        own = stored.setdefault(job, [])
+        step = job.partition("/")[0]
+        left = [old for old in stored if old not in uses and old.startswith(step) and stored[old][-1] == used]
+        if used in own:
+            own.remove(used)
+        elif left:
+            own += stored.pop(left[0])[:-1]
+        else:
+            running.add(job)
+        own.append(used)
+    return running
+
+
+def outputs(results, jobs):
+    return {
+        (job, path.name): path.read_bytes()
+        for job in jobs
+        for path in (results / job).iterdir()
+        if path.name != "outhaul.json"
+    }
+
+
+@pytest.mark.parametrize("seed", [0, *(pytest.param(seed, marks=pytest.mark.slow) for seed in range(1, 8))])
+def test_exactly_the_affected_jobs_run_as_the_dry_run_said_and_the_results_are_a_fresh_runs(study, seed):
+    model, stored = Model(random.Random(seed)), {}
+    for _ in range(EDITS_IN_A_HISTORY + 1):
+        model.write(study)
+        uses = model.uses()
+        said = dict(re.findall(r"^(\S+)  \((.*)\)$", study.cli("run", "jobs.yaml", "--dry-run"), re.M))
+        expected = must_run(stored, uses)
+
+        assert set(study.ran()) == expected
+        assert {job for job, why in said.items() if not why.startswith("if the")} <= expected <= set(said)
+        assert set(study.index()) == set(uses)
+        for _ in range(model.dice.choice([1, 1, 2])):
+            model.edit()
+
+    fresh = study.folder / "fresh"
+    study.run(results=fresh)
+    assert outputs(study.results, uses) == outputs(fresh, uses)
+    assert study.read("index.csv") == (fresh / "index.csv").read_text()
