@@ -1,7 +1,7 @@
 """Targets saved as Prefect blocks, and secrets read from them."""
 
 from outhaul.blocks.saved import load_secret, load_target, register
-from outhaul.blocks.targets import AzureBatchBlock, Ec2Block, LocalBlock, OpenStackBlock, SshBlock
+from outhaul.blocks.targets import BLOCKS, AzureBatchBlock, Ec2Block, LocalBlock, OpenStackBlock, SshBlock
 
 __all__ = [
     "AzureBatchBlock",
@@ -13,3 +13,6 @@ __all__ = [
     "load_target",
     "register",
 ]
+
+# The blocks of kinds from other packages are found here too, by `import` and by `prefect block register`.
+globals().update({block.__name__: block for block in BLOCKS.values()})

@@ -32,7 +32,7 @@ async def load_target(name: str) -> Target:
         )
     [(found, values)] = saved.items()
     try:
-        return BLOCKS[found.partition("/")[0]].model_validate(values).target()
+        target: Target = BLOCKS[found.partition("/")[0]].model_validate(values).target()
     except ValidationError as error:
         # Pydantic's own message quotes the input, secrets and all.
         problems = (
@@ -44,6 +44,7 @@ async def load_target(name: str) -> Target:
             place=f"block {found}",
             remedy="Edit it under Blocks in the UI that `outhaul ui` opens.",
         ) from None
+    return target
 
 
 async def load_secret(name: str) -> str | None:

@@ -1,11 +1,13 @@
 """One block for each kind of target. Each takes its fields from the target's own model."""
 
+from contextlib import suppress
 from typing import Any, ClassVar
 
 from prefect.blocks.core import Block
 from pydantic import model_validator
 
 from outhaul.blocks.form import fit_to_form, without_blanks
+from outhaul.errors import BadInput
 from outhaul.prefect_internals import BLOCK_KEYS
 from outhaul.spec.targets import (
     KINDS,
@@ -79,8 +81,20 @@ class AzureBatchBlock(AzureBatchTarget, _TargetFields, Block):
     _block_type_slug = "outhaul-azure-batch"
 
 
-TargetBlock = LocalBlock | SshBlock | Ec2Block | OpenStackBlock | AzureBatchBlock
-BLOCKS: dict[str, type[TargetBlock]] = {
-    block.get_block_type_slug(): block
-    for block in (LocalBlock, SshBlock, Ec2Block, OpenStackBlock, AzureBatchBlock)
-}
+def _block_for(kind: str) -> type[Any]:
+    """A class above, which is written out for type checkers, or else one that is made from the model."""
+    model, slug = KINDS[kind], f"outhaul-{kind}"
+    for block in _TargetFields.__subclasses__():
+        if issubclass(block, model) and block.model_fields["kind"].default == kind:
+            return block
+    names = {"_block_type_name": f"Outhaul {kind}", "_block_type_slug": slug}
+    name = f"{model.__name__.removesuffix('Target')}Block"
+    body = {"__module__": "outhaul.blocks", "__doc__": model.__doc__, **names}
+    return type(name, (model, _TargetFields, Block), body)
+
+
+BLOCKS: dict[str, type[Any]] = {}
+for _kind in KINDS:
+    # A kind that cannot be loaded says so when a run names it, and must not stop the others.
+    with suppress(BadInput):
+        BLOCKS[f"outhaul-{_kind}"] = _block_for(_kind)

@@ -1,6 +1,6 @@
 """One back end for each kind of target, behind the interface in `base`."""
 
-import importlib
+from pkgutil import resolve_name
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
@@ -9,7 +9,6 @@ if TYPE_CHECKING:
 
 
 def open_backend(target: "Target", context: "Context") -> "Backend":
-    """The back end of a target. The kind `a-b` lives in the module `a_b`, whose `BACKEND` is its class."""
-    module = importlib.import_module(f"{__name__}.{target.kind.replace('-', '_')}")
-    backend: Backend = module.BACKEND(target, context)
+    """The back end that the target's model names. Only now is it imported, with its SDK."""
+    backend: Backend = resolve_name(target.backend_class)(target, context)
     return backend

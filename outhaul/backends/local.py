@@ -132,6 +132,3 @@ class LocalBackend(Backend):
         self, machine: str, offer: Offer, record: Mapping[str, Any], save: Callable[[dict[str, Any]], None]
     ) -> Site:
         return LocalSite(self._context, machine, offer.shape.cores, self._environment)
-
-
-BACKEND = LocalBackend

@@ -7,4 +7,4 @@ for _module in ("azure.batch", "azure.storage.blob", "azure.identity"):
 
 from outhaul.backends.azure_batch.backend import BatchBackend  # noqa: E402
 
-BACKEND = BatchBackend
+__all__ = ["BatchBackend"]

@@ -23,6 +23,3 @@ class Ec2Backend(VmBackend):
             spot,
             on_demand._replace(fallback=True, least=0, price=spot.price if price is None else price),
         ]
-
-
-BACKEND = Ec2Backend

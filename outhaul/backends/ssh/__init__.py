@@ -82,6 +82,3 @@ class SshBackend(Backend):
         finally:
             await transport.close()
         return Offer(host, shape._replace(cores=self._target.slots or shape.cores), static=True)
-
-
-BACKEND = SshBackend

@@ -3,17 +3,10 @@
 from outhaul.spec.targets.azure_batch import AzureBatchTarget
 from outhaul.spec.targets.base import CloudTarget, Target
 from outhaul.spec.targets.ec2 import Ec2Target
+from outhaul.spec.targets.kinds import KINDS
 from outhaul.spec.targets.local import LocalTarget
 from outhaul.spec.targets.openstack import OpenStackTarget
 from outhaul.spec.targets.ssh import SshTarget
-
-KINDS: dict[str, type[Target]] = {
-    "local": LocalTarget,
-    "ssh": SshTarget,
-    "ec2": Ec2Target,
-    "openstack": OpenStackTarget,
-    "azure-batch": AzureBatchTarget,
-}
 
 __all__ = [
     "KINDS",

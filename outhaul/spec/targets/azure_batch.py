@@ -15,6 +15,8 @@ _FOR_A_NEW_POOL = ("vm_size", "spot", "dedicated_machines", "image", "node_agent
 class AzureBatchTarget(CloudTarget):
     """Run jobs on Azure Batch."""
 
+    backend_class = "outhaul.backends.azure_batch:BatchBackend"
+
     kind: Literal["azure-batch"] = "azure-batch"
     endpoint: str = Field(
         description="The Batch account's URL, such as https://lab.westeurope.batch.azure.com."

@@ -1,5 +1,7 @@
 """Settings that targets share."""
 
+from typing import ClassVar
+
 from pydantic import BaseModel, ConfigDict, Field, model_validator
 
 from outhaul.spec.units import Duration
@@ -9,6 +11,8 @@ class Target(BaseModel):
     """Where jobs run. Credentials are `SecretStr` fields, which keeps them out of the ledger."""
 
     model_config = ConfigDict(extra="forbid", defer_build=True)
+    backend_class: ClassVar[str]
+    """Its back end, as `module:Class`. It is text, so that reading a job file imports no SDK."""
 
     kind: str
     slots: int | None = Field(None, ge=1, description="Cores to use on each machine. By default, all.")

@@ -10,6 +10,8 @@ from outhaul.spec.targets.vm import VmTarget
 class Ec2Target(VmTarget):
     """Run jobs on EC2 instances."""
 
+    backend_class = "outhaul.backends.ec2:Ec2Backend"
+
     kind: Literal["ec2"] = "ec2"
     instance_type: str = Field(min_length=1, description="Such as c7i.4xlarge.")
     region: str | None = Field(None, description="By default, the region of the AWS profile or environment.")

@@ -8,4 +8,6 @@ from outhaul.spec.targets.base import Target
 class LocalTarget(Target):
     """Run jobs on this machine."""
 
+    backend_class = "outhaul.backends.local:LocalBackend"
+
     kind: Literal["local"] = "local"

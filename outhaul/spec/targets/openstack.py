@@ -10,6 +10,8 @@ from outhaul.spec.targets.vm import VmTarget
 class OpenStackTarget(VmTarget):
     """Run jobs on OpenStack servers."""
 
+    backend_class = "outhaul.backends.openstack:OpenStackBackend"
+
     kind: Literal["openstack"] = "openstack"
     flavor: str = Field(min_length=1, description="A flavor's name or id.")
     image: str = Field(

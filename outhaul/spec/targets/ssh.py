@@ -43,6 +43,8 @@ class RemoteTarget(Target):
 class SshTarget(RemoteTarget):
     """Run jobs on SSH hosts."""
 
+    backend_class = "outhaul.backends.ssh:SshBackend"
+
     kind: Literal["ssh"] = "ssh"
     hosts: list[str] = Field(
         min_length=1, description="Each is [user@]host[:port], or a name in the SSH config."
