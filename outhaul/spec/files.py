@@ -1,7 +1,7 @@
 """Finding and reading the files that describe jobs, on disk or at a URL."""
 
-import codecs
 import glob
+import math
 import os
 import posixpath
 import re
@@ -12,20 +12,14 @@ from pathlib import Path
 from typing import BinaryIO
 from urllib.parse import quote, urljoin
 
+from charset_normalizer import from_bytes
+
 from outhaul.errors import BadInput, describe
 from outhaul.spec.names import INDEX, suggest
 from outhaul.spec.urls import is_web, redact
 
 _URL = re.compile(r"[A-Za-z][A-Za-z0-9+.-]*(://|::)")
 _RUN = r"[a-z0-9-]+-[0-9a-f]{4}"
-# UTF-32's little-endian mark begins with UTF-16's, so it comes first.
-_MARKS = (
-    (codecs.BOM_UTF32_LE, "utf-32"),
-    (codecs.BOM_UTF32_BE, "utf-32"),
-    (codecs.BOM_UTF16_LE, "utf-16"),
-    (codecs.BOM_UTF16_BE, "utf-16"),
-    (codecs.BOM_UTF8, "utf-8"),
-)
 
 
 def is_url(location: str) -> bool:
@@ -201,27 +195,15 @@ def _unreadable(location: str, error: BaseException, place: str) -> BadInput:
 
 def decode(data: bytes, name: str, notes: list[str]) -> str:
     """Text with plain newlines, from bytes as editors and spreadsheets save them."""
-    encoding = next((encoding for mark, encoding in _MARKS if data.startswith(mark)), None)
-    if encoding is None and data[:200].count(0) * 4 > len(data[:200]):
-        encoding = "utf-16-le" if data[1:200:2].count(0) > data[:200:2].count(0) else "utf-16-be"
-    try:
-        text = data.decode(encoding or "utf-8")
-    except UnicodeDecodeError as error:
-        place = f"{name}:{data.count(10, 0, error.start) + 1}"
-        # Valid UTF-8 beside the bad byte means a damaged or mixed file, which no one encoding reads.
-        if (
-            encoding
-            or not data.decode(errors="ignore").isascii()
-            or re.search(b"[\x81\x8d\x8f\x90\x9d]", data)
-        ):
-            raise BadInput(
-                "this is not text in UTF-8, UTF-16 or Windows-1252, or it mixes them",
-                place=place,
-                remedy="Save the file as UTF-8.",
-            ) from None
-        text = data.decode("cp1252")
-        notes.append(f"{place}: this is not UTF-8, so the file was read as Windows-1252.")
-    if "\0" in text:
-        raise BadInput("this is not a text file", place=name, remedy="Save it as plain text, in UTF-8.")
+    others = ["utf_16", "utf_16_le", "utf_16_be", "utf_32"] if 0 in data else ["cp1252"]
+    found = from_bytes(data, cp_isolation=["utf_8", *others], threshold=math.inf, preemptive_behaviour=False)
+    # By its own ranking, the library would read a short UTF-8 file with a `±` as Windows-1252.
+    match = min(found, key=lambda match: match.encoding == "cp1252", default=None)
+    if match is None or "\0" in (text := str(match)):
+        raise BadInput(
+            "this is not text in UTF-8, UTF-16 or Windows-1252", place=name, remedy="Save the file as UTF-8."
+        )
+    if match.encoding == "cp1252":
+        notes.append(f"{name}: this is not UTF-8, so the file was read as Windows-1252.")
     text = text.lstrip("\ufeff").removesuffix("\x1a")
     return re.sub(r"\r\r?\n?", "\n", text) if "\r" in text else text

@@ -10,6 +10,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from outhaul.errors import BadInput
+from outhaul.spec.files import decode
 from outhaul.spec.token_readers import read_json, read_toml
 from outhaul.spec.yaml_reader import read_yaml
 
@@ -64,6 +65,19 @@ def test_a_file_saved_on_windows_gives_the_same_command(load, name, mark, encodi
     assert plan.recipe(plan.jobs[0], "run").command == "echo \\\n'Zürich'\n"
 
 
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-16-be", "utf-32", "cp1252"])
+@pytest.mark.parametrize("text", ["x\n±\n", "id\nSão", "s\n½°\n", "# coding: utf-16\necho \x1b[0m é\n"])
+def test_a_few_unusual_characters_are_not_taken_for_another_encoding(text, encoding):
+    notes = []
+    assert decode(text.encode(encoding), "file", notes) == text
+    assert ["Windows-1252" in note for note in notes] == [True] * (encoding == "cp1252")
+
+
+@pytest.mark.parametrize("data", [b"command: \x81", b"command: echo\0\n", bytes(range(256))])
+def test_a_file_that_is_not_text_is_refused(refusal, data):
+    assert refusal(data).endswith("Save the file as UTF-8.")
+
+
 @pytest.mark.parametrize(
     ("name", "text"),
     [
@@ -102,7 +116,6 @@ def test_an_unknown_key_gives_its_line_and_the_nearest_key(refusal, name, text):
         ("jobs.yaml", "name: a\ncommand: \x07", 2, "U+0007"),
         ("jobs.yaml", "name: a\ncommand:\xa0x\nretries: 1", 2, "no-break space"),
         ("jobs.yaml", "```yaml\ncommand: x\n```", 1, "Markdown"),
-        ("jobs.yaml", "name: é\n".encode() + "command: é".encode("cp1252"), 2, "Save the file as UTF-8"),
         ("jobs.json", '{\n"command": "x",}', 2, "not valid JSON"),
         ("jobs.toml", "command = 'x'\nsweep.a = 1..3\n", 2, "needs quotes"),
         ("jobs.yaml", "", 1, "empty"),
