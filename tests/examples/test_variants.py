@@ -1,0 +1,55 @@
+import shutil
+import subprocess
+
+import pytest
+
+from tests.project import EXAMPLES
+
+STUDY = EXAMPLES / "variants"
+
+
+def in_a_shell(folder, *arguments):
+    """The VCF that the study's commands write without Outhaul."""
+    folder.mkdir()
+    done = subprocess.run(
+        ["bash", STUDY / "plain.sh", *arguments], cwd=folder, capture_output=True, text=True
+    )
+    assert done.returncode == 0, f"Run tests/testbed/install-variants.sh as root.\n{done.stderr}"
+    return (folder / "variants.vcf").read_text()
+
+
+def calls(vcf):
+    """Each sample's variants, as the lines of `planted.tsv`."""
+    header, *rows = [line.split("\t") for line in vcf.splitlines() if not line.startswith("##")]
+    return {
+        "\t".join([sample, row[0], row[1], row[3], row[4], cell[:3]])
+        for row in rows
+        for sample, cell in zip(header[9:], row[9:], strict=True)
+        if "1" in cell[:3]
+    }
+
+
+@pytest.mark.slow
+def test_the_study_matches_a_plain_shell_and_a_new_setting_runs_only_the_caller_onwards(project, tmp_path):
+    shutil.copytree(STUDY, project.folder, dirs_exist_ok=True, ignore=shutil.ignore_patterns("results"))
+
+    def run(*arguments):
+        project.cli("run", "variants.yaml", *arguments)
+        return {job.id for job in project.status().jobs if job.attempts}, project.read("filter/variants.vcf")
+
+    ran, first = run()
+    assert len(ran) == 10
+    assert first == in_a_shell(tmp_path / "usual")
+    planted = {
+        line for path in project.results.glob("reads/*/planted.tsv") for line in path.read_text().splitlines()
+    }
+    assert len(planted) == 36
+    assert calls(first) == planted
+    assert f"```\n{project.read('summary/summary.csv')}```" in (STUDY / "README.md").read_text()
+
+    ran, strict = run("--set", "min_base_quality=30")
+    assert ran == {"call", "filter", "summary"}
+    assert first != strict == in_a_shell(tmp_path / "strict", "30")
+
+    assert run() == (set(), first)
+    project.cli("verify", "last")
