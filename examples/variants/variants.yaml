@@ -21,6 +21,7 @@ steps:
     outputs: [R1.fq, R2.fq, planted.tsv]
   align:
     each: reads
+    id: "{{sample}}"
     needs: [{step: index, into: ref}]
     command: |
       bwa mem -R '@RG\tID:{{sample}}\tSM:{{sample}}' ref/genome.fa R1.fq R2.fq | samtools sort -o {{sample}}.bam
