@@ -1,6 +1,6 @@
 """Targets saved as Prefect blocks, and secrets read from them."""
 
-from outhaul.blocks.saved import load_secret, load_target, register
+from outhaul.blocks.loader import load_secret, load_target, register
 from outhaul.blocks.targets import BLOCKS, AzureBatchBlock, Ec2Block, LocalBlock, OpenStackBlock, SshBlock
 
 __all__ = [

@@ -39,7 +39,7 @@ def is_inside_flow() -> bool:
 
 
 def load_prefect(home: Home) -> None:
-    with _loading, server.importing(home):
+    with _loading, server.import_settings(home):
         import outhaul.flows.launch  # noqa: F401
 
 
@@ -52,7 +52,7 @@ def prefect_ready(home: Home) -> Iterator[None]:
     with _loading:
         server.prestart(home)
     load_prefect(home)
-    connection = server.with_one_root(server.connect(home))
+    connection = server.with_one_certificate(server.connect(home))
     with server.kept_alive(home) if connection.builtin else nullcontext(), server.use(connection):
         yield
 

@@ -3,25 +3,25 @@
 Importing this package does not import Prefect. A command that runs a flow does:
 
     prestart(home)
-    with importing(home):
+    with import_settings(home):
         from outhaul import flows
     with use(connect(home)):
         ...
 """
 
-from outhaul.server.choice import connect, importing, prestart
-from outhaul.server.connection import Connection, use, with_one_root
+from outhaul.server.connection import Connection, use, with_one_certificate
 from outhaul.server.launcher import kept_alive, running, start, stop
+from outhaul.server.selection import connect, import_settings, prestart
 
 __all__ = [
     "Connection",
     "connect",
-    "importing",
+    "import_settings",
     "kept_alive",
     "prestart",
     "running",
     "start",
     "stop",
     "use",
-    "with_one_root",
+    "with_one_certificate",
 ]

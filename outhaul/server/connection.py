@@ -54,7 +54,7 @@ def use(connection: Connection) -> Iterator[None]:
         yield
 
 
-def with_one_root(connection: Connection) -> Connection:
+def with_one_certificate(connection: Connection) -> Connection:
     """The built-in server has no TLS, yet each of a run's seven clients would load every trusted root.
 
     They refuse an empty file, so they get one with the first of those roots. This is for the controller's own

@@ -35,7 +35,7 @@ _START_SECONDS = 300
 _STOP_SECONDS = 120
 _POLL_SECONDS = 0.05
 _WATCH_SECONDS = 1
-_REVIVAL_GAP_SECONDS = 20
+_RESTART_GAP_SECONDS = 20
 _FIRST_START = "Prefect is making its database. This happens only once, and takes about half a minute."
 
 
@@ -55,7 +55,7 @@ def start(home: Home) -> Connection:
         if address is None:
             # Its file was deleted under it, so nobody can know its password.
             stop(home)
-        elif _answers(address.port, left):
+        elif _is_healthy(address.port, left):
             return address.connection(folder)
         time.sleep(_POLL_SECONDS)
     raise OuthaulError(
@@ -96,7 +96,7 @@ def stop(home: Home) -> bool:
 def launch(home: Home) -> bool:
     """Start the server's process without waiting for it. False if there is one already."""
     folder = home.folder(FOLDER)
-    with _claim(folder) as lock:
+    with _lock_pid_file(folder) as lock:
         if lock is None:
             return False
         idle = _idle_seconds()
@@ -134,7 +134,7 @@ def kept_alive(home: Home) -> Iterator[None]:
             with suppress(OuthaulError, OSError, subprocess.SubprocessError):
                 died = folder.is_dir() and not _is_alive(folder) and not (folder / _STOPPED_FILE).exists()
                 if died and launch(home):
-                    done.wait(_REVIVAL_GAP_SECONDS)
+                    done.wait(_RESTART_GAP_SECONDS)
 
     watcher = threading.Thread(target=watch, name="outhaul server watcher", daemon=True)
     watcher.start()
@@ -158,7 +158,7 @@ def _idle_seconds() -> float:
 
 
 @contextmanager
-def _claim(folder: Path) -> Iterator[BinaryIO | None]:
+def _lock_pid_file(folder: Path) -> Iterator[BinaryIO | None]:
     """The locked `pid` file, or None while a server has it. Callers take turns."""
     with _open_private(folder / "turn") as turn:
         fcntl.flock(turn, fcntl.LOCK_EX)
@@ -174,7 +174,7 @@ def _claim(folder: Path) -> Iterator[BinaryIO | None]:
 def _is_alive(folder: Path) -> bool:
     if not folder.is_dir():
         return False
-    with _claim(folder) as lock:
+    with _lock_pid_file(folder) as lock:
         return lock is None
 
 
@@ -195,7 +195,7 @@ def _listen(folder: Path) -> socket.socket:
     raise OuthaulError(f"The built-in Prefect server found no port to listen on at {LOOPBACK}.")
 
 
-def _answers(port: int, seconds: float) -> bool:
+def _is_healthy(port: int, seconds: float) -> bool:
     try:
         with socket.create_connection((LOOPBACK, port), seconds) as link, link.makefile("rb") as reply:
             link.sendall(b"GET /api/health HTTP/1.0\r\n\r\n")

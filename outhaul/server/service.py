@@ -24,7 +24,7 @@ _STALL_SECONDS = 15
 _log = logging.getLogger(__name__)
 
 
-class Front:
+class LazyApp:
     """Notes when the server is in use, and puts off the set-up that a run does not need."""
 
     def __init__(self, api: ASGIApp) -> None:
@@ -67,10 +67,10 @@ def serve(listener: socket.socket, lock: int, idle_seconds: float) -> None:
 async def _serve(listener: socket.socket, lock: int, idle_seconds: float) -> None:
     await _upgrade_database()
     app = prefect_internals.api_app()
-    front = Front(app)
+    lazy_app = LazyApp(app)
     server = uvicorn.Server(
         uvicorn.Config(
-            front,
+            lazy_app,
             lifespan="off",
             log_config=None,
             access_log=False,
@@ -87,10 +87,10 @@ async def _serve(listener: socket.socket, lock: int, idle_seconds: float) -> Non
         gc.freeze()
         gc.set_threshold(20_000)
         gc.enable()
-        watcher = asyncio.create_task(_until_unwanted(front, lock, idle_seconds))
+        watcher = asyncio.create_task(_until_idle_or_deleted(lazy_app, lock, idle_seconds))
         watcher.add_done_callback(lambda _: setattr(server, "should_exit", True))
         await server.serve([listener])
-        await _record_backlog()
+        await _flush_backlog()
 
 
 async def _upgrade_database() -> None:
@@ -104,8 +104,8 @@ async def _upgrade_database() -> None:
         )
 
 
-async def _until_unwanted(front: Front, lock: int, idle_seconds: float) -> None:
-    while front.idle_seconds < idle_seconds and _home_exists(lock):
+async def _until_idle_or_deleted(lazy_app: LazyApp, lock: int, idle_seconds: float) -> None:
+    while lazy_app.idle_seconds < idle_seconds and _home_exists(lock):
         await asyncio.sleep(1)
 
 
@@ -116,7 +116,7 @@ def _home_exists(lock: int) -> bool:
         return False
 
 
-async def _record_backlog() -> None:
+async def _flush_backlog() -> None:
     """Task runs arrive as events and wait in memory. Prefect drops those that still wait when it stops."""
     before, progress = -1, time.monotonic()
     while time.monotonic() - progress < _STALL_SECONDS:

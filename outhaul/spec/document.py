@@ -9,9 +9,9 @@ from pydantic import BaseModel, ValidationError
 
 from outhaul.errors import BadInput
 from outhaul.spec import files, limits
+from outhaul.spec.json_toml_readers import read_json, read_toml
 from outhaul.spec.names import show, split_remedy, suggest
-from outhaul.spec.token_readers import read_json, read_toml
-from outhaul.spec.tree import Key, Place, spell
+from outhaul.spec.tree import Key, Place, key_path
 from outhaul.spec.urls import last_part
 from outhaul.spec.yaml_reader import read_yaml
 
@@ -37,7 +37,7 @@ def read_document(location: str, name: str, what: str, notes: list[str], place: 
         node = {"json": read_json, "toml": read_toml}.get(suffix, read_yaml)(text, name)
     except BadInput as error:
         raise BadInput(
-            error.problem, place=error.place, remedy=_pasted(text, error) or error.remedy
+            error.problem, place=error.place, remedy=_remedy_for_paste(text, error) or error.remedy
         ) from None
     if not isinstance(node, dict):
         raise BadInput(
@@ -48,7 +48,7 @@ def read_document(location: str, name: str, what: str, notes: list[str], place: 
     return Place(name, node, 1)
 
 
-def _pasted(text: str, error: BadInput) -> str:
+def _remedy_for_paste(text: str, error: BadInput) -> str:
     """The remedy for a syntax error that came with text copied from a web page or a word processor."""
     if text.lstrip().startswith("```"):
         return "Remove the ``` lines: they are Markdown."
@@ -74,7 +74,7 @@ def validate(model: type[Model], data: Mapping[str, Any] | Model, place: Place) 
             place=where,
             remedy=suggest(str(keys[-1]), _model_at(model, keys[:-1]).model_fields, "keys here"),
         )
-    subject = spell((*place.keys, *keys))
+    subject = key_path((*place.keys, *keys))
     field = _model_at(model, keys[:-1]).model_fields.get(str(keys[-1])) if keys else None
     meaning = f"{keys[-1]}: {field.description}" if field and field.description else ""
     if error["type"] == "missing":
@@ -96,7 +96,7 @@ def _model_at(model: type[BaseModel], keys: tuple[Key, ...]) -> type[BaseModel]:
         if is_name or key not in model.model_fields:
             is_name = False
             continue
-        kinds = list(_kinds(model.model_fields[str(key)].annotation))
+        kinds = list(_types_in(model.model_fields[str(key)].annotation))
         model = next(
             (kind for kind in kinds if isinstance(kind, type) and issubclass(kind, BaseModel)), model
         )
@@ -104,7 +104,7 @@ def _model_at(model: type[BaseModel], keys: tuple[Key, ...]) -> type[BaseModel]:
     return model
 
 
-def _kinds(annotation: Any) -> Iterator[Any]:
+def _types_in(annotation: Any) -> Iterator[Any]:
     yield getattr(annotation, "__origin__", annotation)
     for argument in get_args(annotation):
-        yield from _kinds(argument)
+        yield from _types_in(argument)

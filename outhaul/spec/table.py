@@ -13,7 +13,7 @@ from typing import NamedTuple
 from outhaul.errors import BadInput
 from outhaul.spec import files, limits
 from outhaul.spec.axes import Axis
-from outhaul.spec.cells import doubts
+from outhaul.spec.cell_warnings import cell_warnings
 from outhaul.spec.names import RESERVED, check_parameter, loose, show, suggest
 from outhaul.spec.template import Row
 from outhaul.spec.urls import redact
@@ -78,11 +78,11 @@ def read_table(
         )
     rows = _rows(chain(head[start + 1 :], lines), header, columns, name, ragged=is_workbook)
     names = tuple(columns.values())
-    notes += doubts(rows, names, wanted, name)
+    notes += cell_warnings(rows, names, wanted, name)
     return Axis(names, len(rows), list(rows), place)
 
 
-def _filled(lines: Iterable[Line]) -> Iterator[Line]:
+def _non_blank(lines: Iterable[Line]) -> Iterator[Line]:
     return (line for line in lines if "".join(line[1]).strip())
 
 
@@ -109,13 +109,13 @@ def _delimited(text: str, name: str, wanted: Collection[str]) -> Iterator[Line]:
     for delimiter in delimiters:
         head: list[Line] = []
         with suppress(BadInput):
-            head.extend(islice(_filled(_split(sample, delimiter, name, padded=True)), _HEAD))
+            head.extend(islice(_non_blank(_split(sample, delimiter, name, padded=True)), _HEAD))
         candidates.append((_header(head, wanted), delimiter, head))
     header, delimiter, head = max(candidates, key=lambda candidate: candidate[0][:2])
     # Spaces round the header's delimiters show that such spaces are layout, and no part of the values.
     written = sample.split("\n")[head[-header.earliness][0] - 1] if head else ""
     padded = delimiter in written and all(cell[:1] in (" ", "") for cell in written.split(delimiter)[1:])
-    lines = _filled(_split(text, delimiter, name, padded=padded))
+    lines = _non_blank(_split(text, delimiter, name, padded=padded))
     if padded:
         lines = ((number, [cell.strip(" ") for cell in cells]) for number, cells in lines)
     return lines
@@ -164,7 +164,7 @@ def _sheet(
         )
     titles = [sheet] if sheet else book.visible
     if len(titles) > 1:
-        heads = {title: list(islice(_filled(book.lines(title, strict=False)), _HEAD)) for title in titles}
+        heads = {title: list(islice(_non_blank(book.lines(title, strict=False)), _HEAD)) for title in titles}
         scores = {title: _header(head, wanted).matches for title, head in heads.items() if head}
         titles = [title for title, score in scores.items() if score == max(scores.values())]
     if len(titles) > 1:
@@ -173,7 +173,7 @@ def _sheet(
             place=place,
             remedy=f"Choose one: table: {{path: {name}, sheet: {titles[0]}}}.",
         )
-    return (f"{name}[{titles[0]}]", _filled(book.lines(titles[0]))) if titles else (name, iter(()))
+    return (f"{name}[{titles[0]}]", _non_blank(book.lines(titles[0]))) if titles else (name, iter(()))
 
 
 def _columns(header: Sequence[str], spellings: Collection[str], place: str) -> dict[int, str]:
@@ -216,7 +216,7 @@ def _rows(
         if len(cells) == width == len(columns):
             row = tuple(cells)
         else:
-            row = _fitted(
+            row = _named_cells(
                 cells + [""] * (width - len(cells)) if ragged else cells, columns, f"{name}:{number}"
             )
         if row == names or rows.setdefault(row, number) != number:
@@ -238,7 +238,7 @@ def _rows(
     return rows
 
 
-def _fitted(cells: Sequence[str], columns: dict[int, str], place: str) -> Row:
+def _named_cells(cells: Sequence[str], columns: dict[int, str], place: str) -> Row:
     if len(cells) <= max(columns):
         raise BadInput(
             f"this row has {len(cells)} of the header's {max(columns) + 1} cells",

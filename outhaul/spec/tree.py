@@ -18,7 +18,7 @@ class Null(str):
     """`null`, `~` or nothing. A setting takes it as unset, and a parameter as text."""
 
 
-class Entries(dict[str, Any]):
+class MappingNode(dict[str, Any]):
     def __init__(self) -> None:
         self.lines: dict[str, int] = {}
 
@@ -33,7 +33,7 @@ class Entries(dict[str, Any]):
         self.lines[key] = line
 
 
-class Items(list[Any]):
+class ListNode(list[Any]):
     def __init__(self) -> None:
         self.lines: list[int] = []
 
@@ -54,7 +54,11 @@ class Place:
     def at(self, *keys: Key) -> "Place":
         node, line = self.node, self.line
         for key in keys:
-            known = node if isinstance(node, Entries) else range(len(node) if isinstance(node, Items) else 0)
+            known = (
+                node
+                if isinstance(node, MappingNode)
+                else range(len(node) if isinstance(node, ListNode) else 0)
+            )
             if key in known:
                 node, line = node[key], node.lines[key]
             elif not isinstance(key, int):  # A lone value may stand for a list of one.
@@ -64,10 +68,10 @@ class Place:
     def __str__(self) -> str:
         if self.line:
             return f"{self.name}:{self.line}"
-        return f"{self.name}, at {spell(self.keys)}" if self.keys else self.name
+        return f"{self.name}, at {key_path(self.keys)}" if self.keys else self.name
 
 
-def spell(keys: Sequence[Key]) -> str:
+def key_path(keys: Sequence[Key]) -> str:
     return "".join(f"[{key}]" if isinstance(key, int) else f".{key}" for key in keys).lstrip(".")
 
 

@@ -94,11 +94,11 @@ class Workbook:
                 is_title = len(cells) - cells.count("") <= 1
                 for index, cell in filled if strict else ():
                     area = None if is_title else merged.get((index + 1, number))
-                    if doubt := _doubt(cell, written[index], cells[index], area):
+                    if problem := _cell_problem(cell, written[index], cells[index], area):
                         raise BadInput(
-                            f"the cell {get_column_letter(index + 1)}{number} {doubt[0]}",
+                            f"the cell {get_column_letter(index + 1)}{number} {problem[0]}",
                             place=f"{self.name}[{title}]:{number}",
-                            remedy=doubt[1],
+                            remedy=problem[1],
                         )
                 yield number, cells
 
@@ -108,7 +108,7 @@ def _cells(sheet: Any) -> Iterator[Any]:
     yield from sheet.iter_rows()
 
 
-def _doubt(cell: Any, written: Any, text: str, merged: str | None) -> tuple[str, str] | None:
+def _cell_problem(cell: Any, written: Any, text: str, merged: str | None) -> tuple[str, str] | None:
     if cell.data_type == "e":
         return f"holds the error {text}", "Correct its formula."
     if written.data_type == "f" and cell.value is None and cell.data_type != "str":

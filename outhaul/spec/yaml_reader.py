@@ -6,7 +6,7 @@ import yaml
 
 from outhaul.errors import BadInput
 from outhaul.spec import limits
-from outhaul.spec.tree import Entries, Items, Null, too_deep, too_many
+from outhaul.spec.tree import ListNode, MappingNode, Null, too_deep, too_many
 
 _LOADER = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
 _NULLS = frozenset(("", "~", "null", "Null", "NULL"))
@@ -111,15 +111,15 @@ class _Reader:
         if self.items > limits.ITEMS or self.characters > limits.ALIAS_CHARACTERS:
             raise too_many(self.place(event))
 
-    def sequence(self, depth: int) -> Items:
-        items = Items()
+    def sequence(self, depth: int) -> ListNode:
+        items = ListNode()
         while not isinstance(event := next(self.events), yaml.SequenceEndEvent):
             items.add(self.node(event, depth + 1), _line(event))
         return items
 
-    def mapping(self, depth: int) -> Entries:
-        entries = Entries()
-        merged: list[Entries] = []
+    def mapping(self, depth: int) -> MappingNode:
+        entries = MappingNode()
+        merged: list[MappingNode] = []
         while not isinstance(event := next(self.events), yaml.MappingEndEvent):
             key = self.node(event, depth + 1)
             if not isinstance(key, str):
@@ -127,7 +127,7 @@ class _Reader:
             value = self.node(next(self.events), depth + 1)
             if key == "<<":
                 merged += value if isinstance(value, list) else [value]
-                if not all(isinstance(other, Entries) for other in merged):
+                if not all(isinstance(other, MappingNode) for other in merged):
                     raise self.error(event, "<< merges only mappings", "Give it an alias of a mapping.")
             else:
                 entries.add(str(key), value, self.name, _line(event))

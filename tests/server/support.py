@@ -14,7 +14,7 @@ from outhaul.home import Home
 environment = dict(os.environ)
 home = Home()
 server.prestart(home)
-with server.importing(home):
+with server.import_settings(home):
     from prefect import flow, get_run_logger, task
 
 @task

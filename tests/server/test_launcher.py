@@ -131,7 +131,7 @@ def test_killed_server_comes_back_on_its_port_and_waits_for_a_running_flow_to_en
 @pytest.mark.slow
 def test_a_killed_server_is_started_again_and_a_stopped_one_is_not(home, monkeypatch):
     monkeypatch.setattr(launcher, "_WATCH_SECONDS", 0.02)
-    monkeypatch.setattr(launcher, "_REVIVAL_GAP_SECONDS", 0)
+    monkeypatch.setattr(launcher, "_RESTART_GAP_SECONDS", 0)
     written = (home.path / "server/pid").read_text
     launcher.launch(home)
     with server.kept_alive(home):

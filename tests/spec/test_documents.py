@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 
 from outhaul.errors import BadInput
 from outhaul.spec.files import decode
-from outhaul.spec.token_readers import read_json, read_toml
+from outhaul.spec.json_toml_readers import read_json, read_toml
 from outhaul.spec.yaml_reader import read_yaml
 
 quick = settings(max_examples=60, derandomize=True, deadline=None, database=None)

@@ -18,7 +18,7 @@ _ANSWER_SECONDS = 30
 
 def connect(home: Home) -> Connection:
     """The server that the user's Prefect settings name, or else the built-in one, started if need be."""
-    if _is_plainly_builtin(home):
+    if _is_surely_builtin(home):
         return start(home)
     with first_import({}):
         from prefect.settings import get_current_settings
@@ -35,23 +35,23 @@ def connect(home: Home) -> Connection:
     url, password = settings.api.url, settings.api.auth_string
     if not url or _names_builtin(home, url, password.get_secret_value() if password else None):
         return start(home)
-    _check(url)
+    _check_reachable(url)
     return Connection(url, (settings.ui_url or url).rstrip("/"), builtin=False)
 
 
 def prestart(home: Home) -> None:
     """Let the built-in server load while the caller does. `connect` reports whatever goes wrong."""
     with suppress(OuthaulError, OSError):
-        if _is_plainly_builtin(home):
+        if _is_surely_builtin(home):
             launch(home)
 
 
-def importing(home: Home) -> AbstractContextManager[None]:
+def import_settings(home: Home) -> AbstractContextManager[None]:
     """Import Prefect and flows inside this: it then sends no telemetry and makes no `~/.prefect`."""
-    return first_import(client_variables(home.folder(FOLDER)) if _is_plainly_builtin(home) else {})
+    return first_import(client_variables(home.folder(FOLDER)) if _is_surely_builtin(home) else {})
 
 
-def _is_plainly_builtin(home: Home) -> bool:
+def _is_surely_builtin(home: Home) -> bool:
     """Asking Prefect costs a second of imports, so first see whether any setting could name a server."""
     if "prefect.context" in sys.modules:
         from prefect.settings import get_current_settings
@@ -95,7 +95,7 @@ def _names_builtin(home: Home, url: str, password: str | None) -> bool:
     return address is not None and address.is_named_by(url, password)
 
 
-def _check(url: str) -> None:
+def _check_reachable(url: str) -> None:
     from prefect.client.orchestration import get_client
     from prefect.settings import temporary_settings
 

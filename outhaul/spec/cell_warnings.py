@@ -11,7 +11,7 @@ from outhaul.spec.names import show
 from outhaul.spec.template import Row
 
 _SAMPLE = 10_000
-_DOUBTS = {
+_WARNINGS = {
     r"\s*": "is empty",
     r"\s.*|.*\s": "has spaces round it",
     r"-?[\d.\s]*\d,\d+|-?\d{1,3}([,\s']\d{3})+(\.\d+)?": "has a decimal comma or a thousands separator",
@@ -19,17 +19,19 @@ _DOUBTS = {
     r"#(DIV/0!|N/A|NAME\?|NULL!|NUM!|REF!|VALUE!|###+)": "is a spreadsheet's error",
     r"\d\.\d{4,}E\+\d\d": "may be a long number that a spreadsheet rounded",
 }
-_DOUBT = re.compile("|".join(f"(?P<kind{n}>{pattern})" for n, pattern in enumerate(_DOUBTS)), re.DOTALL)
+_SUSPECT = re.compile("|".join(f"(?P<kind{n}>{pattern})" for n, pattern in enumerate(_WARNINGS)), re.DOTALL)
 _TOTAL = re.compile(r"(?i)\s*((grand )?totals?|sum|summe|gesamt):?\s*")
 
 
-def doubts(rows: dict[Row, int], columns: Sequence[str], wanted: Collection[str], name: str) -> Iterator[str]:
+def cell_warnings(
+    rows: dict[Row, int], columns: Sequence[str], wanted: Collection[str], name: str
+) -> Iterator[str]:
     """At most one note for each column that the step uses. `rows` gives each row's line."""
     for index, column in enumerate(columns):
         for row in islice(rows, _SAMPLE if column in wanted else 0):
-            if found := _DOUBT.fullmatch(row[index]):
-                doubt = next(text for n, text in enumerate(_DOUBTS.values()) if found[f"kind{n}"] is not None)
-                yield f"{name}:{rows[row]}: {column} {show(row[index])} {doubt}. Jobs get it as it is typed."
+            if found := _SUSPECT.fullmatch(row[index]):
+                why = next(text for n, text in enumerate(_WARNINGS.values()) if found[f"kind{n}"] is not None)
+                yield f"{name}:{rows[row]}: {column} {show(row[index])} {why}. Jobs get it as it is typed."
                 break
     last = next(reversed(rows))
     if len(rows) > 1 and _TOTAL.fullmatch(next(filter(None, last))):

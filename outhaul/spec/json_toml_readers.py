@@ -11,7 +11,7 @@ from typing import Any
 
 from outhaul.errors import BadInput
 from outhaul.spec import limits
-from outhaul.spec.tree import Entries, Items, Null, too_deep, too_many
+from outhaul.spec.tree import ListNode, MappingNode, Null, too_deep, too_many
 
 # A string need not be closed, so that a broken file is not searched again from each quote in it.
 _BASIC = r'"(?:[^"\\\n]|\\.)*+"?'
@@ -78,13 +78,13 @@ def read_json(text: str, name: str) -> Any:
 
 def _json_value(token: str, tokens: _Tokens) -> Any:
     if token == "{":
-        entries = Entries()
+        entries = MappingNode()
         while (key := tokens.take()) != "}":
             line = tokens.line
             entries.add(json.loads(key), _json_value(tokens.take(), tokens), tokens.name, line)
         return entries
     if token == "[":
-        items = Items()
+        items = ListNode()
         while (item := tokens.take()) != "]":
             line = tokens.line
             items.add(_json_value(item, tokens), line)
@@ -110,7 +110,7 @@ def read_toml(text: str, name: str) -> Any:
             else 'In TOML, text needs quotes, and so do "1..20", "01" and "10m".',
         ) from None
     tokens = _Tokens(_TOML_TOKEN, text, name)
-    root = table = Entries()
+    root = table = MappingNode()
     while token := tokens.take():
         if token != "[":
             _toml_pair(token, tokens, table)
@@ -119,9 +119,9 @@ def read_toml(text: str, name: str) -> Any:
         else:
             *parents, last = _toml_key(tokens.take(), tokens)
             tokens.take()
-            parent, table = _toml_table(root, parents, tokens), Entries()
+            parent, table = _toml_table(root, parents, tokens), MappingNode()
             if last not in parent:
-                parent.add(last, Items(), name, tokens.line)
+                parent.add(last, ListNode(), name, tokens.line)
             parent[last].add(table, tokens.line)
     return root or None
 
@@ -134,15 +134,15 @@ def _toml_key(token: str, tokens: _Tokens) -> list[str]:
     return parts
 
 
-def _toml_table(table: Entries, keys: list[str], tokens: _Tokens) -> Entries:
+def _toml_table(table: MappingNode, keys: list[str], tokens: _Tokens) -> MappingNode:
     for key in keys:
         if key not in table:
-            table.add(key, Entries(), tokens.name, tokens.line)
-        table = table[key][-1] if isinstance(table[key], Items) else table[key]
+            table.add(key, MappingNode(), tokens.name, tokens.line)
+        table = table[key][-1] if isinstance(table[key], ListNode) else table[key]
     return table
 
 
-def _toml_pair(token: str, tokens: _Tokens, table: Entries) -> None:
+def _toml_pair(token: str, tokens: _Tokens, table: MappingNode) -> None:
     line = tokens.line
     *parents, last = _toml_key(token, tokens)
     _toml_table(table, parents, tokens).add(last, _toml_value(tokens.take(), tokens), tokens.name, line)
@@ -150,12 +150,12 @@ def _toml_pair(token: str, tokens: _Tokens, table: Entries) -> None:
 
 def _toml_value(token: str, tokens: _Tokens) -> Any:
     if token == "{":
-        entries = Entries()
+        entries = MappingNode()
         while (key := tokens.take()) != "}":
             _toml_pair(key, tokens, entries)
         return entries
     if token == "[":
-        items = Items()
+        items = ListNode()
         while (item := tokens.take()) != "]":
             line = tokens.line
             items.add(_toml_value(item, tokens), line)
