@@ -2,21 +2,16 @@
 
 from typing import Literal, NamedTuple
 
+from outhaul.records import Checkpoint as Checkpoint
+from outhaul.records import File as File
+from outhaul.records import Outcome as Outcome
+from outhaul.records import Output as Output
+from outhaul.records import Shape as Shape
+from outhaul.records import Source as Source
+
 STDOUT = "stdout.log"
 STDERR = "stderr.log"
 MANIFEST = "outhaul.json"
-
-Outcome = Literal[
-    "succeeded",  # exit 0, and every required output is there
-    "failed",  # another exit code, a signal, a missing output, or the command could not start
-    "memory",  # killed for its memory, by the runner or by the kernel
-    "time",  # killed at its time limit
-    "cancelled",  # killed because it was cancelled
-    "checkpointed",  # paused, and its files are a whole checkpoint
-    "interrupted",  # paused, but it left no whole checkpoint
-    "lost",  # ended through no fault of its own: a reboot, a preemption, a dead runner
-    "withdrawn",  # never started, and never will
-]
 
 Verb = Literal[
     "withdraw",  # if it has not started, it never will; otherwise nothing happens
@@ -24,17 +19,6 @@ Verb = Literal[
     "pause",  # withdraw it, or have it checkpoint, or freeze it if it has no `checkpoint`
     "thaw",  # let a frozen attempt go on; also revokes a freeze that has not happened yet
 ]
-
-
-class Shape(NamedTuple):
-    """What one machine has, or what one job asks for. A job that sets no memory asks for 0 bytes."""
-
-    cores: int
-    memory: int
-    gpus: int = 0
-
-    def holds(self, other: "Shape") -> bool:
-        return self.cores >= other.cores and self.memory >= other.memory and self.gpus >= other.gpus
 
 
 class Offer(NamedTuple):
@@ -54,53 +38,6 @@ class Offer(NamedTuple):
     """Used only while the other offers have no capacity."""
     nodes: int = 0
     """If not 0, the site places jobs itself, on up to this many nodes of `shape`, and takes any number."""
-
-
-class Output(NamedTuple):
-    """A file, folder or glob in the job's folder. A name that exists is taken literally."""
-
-    path: str
-    optional: bool = False
-
-
-class Checkpoint(NamedTuple):
-    """How a job saves its state."""
-
-    paths: tuple[str, ...]
-    signal: str = "TERM"
-    grace: float = 60.0
-    every: float | None = None
-    exit_code: int = 85
-
-
-class File(NamedTuple):
-    """A file that an attempt left, as its machine saw it. An empty folder has no `sha256`."""
-
-    path: str
-    size: int
-    sha256: str
-    executable: bool = False
-    private: bool = False
-    """Only its owner may read it."""
-    age: int = 0
-    """As `Source.age`, among the files of one output folder or of one checkpoint."""
-
-
-class Source(NamedTuple):
-    """A file to put in a job's folder. An empty folder has no `key`."""
-
-    name: str
-    """Its relative path in the job's folder."""
-    url: str
-    """An absolute path or an fsspec URL, taken literally."""
-    key: str
-    """64 hex digits that name its content: its SHA-256, or a hash of its URL and version."""
-    size: int
-    executable: bool = False
-    version: str = ""
-    """The store's checksum or version, where `key` is not the content's SHA-256."""
-    age: int = 0
-    """How many distinct times of modification, among the files of its folder, are later than its own."""
 
 
 class FrozenPlugin(NamedTuple):

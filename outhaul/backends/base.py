@@ -14,18 +14,13 @@ from typing import Any, Literal, NamedTuple
 
 from outhaul.errors import OuthaulError
 from outhaul.home import Home
-from outhaul.values import (
-    Checkpoint,
-    File,
-    FileRef,
-    FrozenPlugin,
-    Offer,
-    Outcome,
-    Output,
-    Shape,
-    Source,
-    Verb,
-)
+from outhaul.records import AttemptSpec, RunnerReport
+from outhaul.records import Ended as Ended
+from outhaul.records import Frozen as Frozen
+from outhaul.records import Notice as Notice
+from outhaul.records import Snapshot as Snapshot
+from outhaul.records import Started as Started
+from outhaul.values import FileRef, FrozenPlugin, Offer, Verb
 
 
 class SiteError(OuthaulError):
@@ -46,79 +41,6 @@ class SetupFailed(SiteError):
 
 class Damaged(SiteError):
     """The site's own copy of a file is missing, or no longer has the hash that the site reported."""
-
-
-class Order(NamedTuple):
-    """One attempt, as a site receives it."""
-
-    attempt: int
-    """Unique in the run."""
-    job: str
-    number: int
-    """`OUTHAUL_ATTEMPT`."""
-    command: str | tuple[str, ...]
-    shell: Literal["bash", "sh"]
-    env: Mapping[str, str]
-    secrets: tuple[str, ...]
-    """Keys of `Context.secrets`."""
-    plugins: Mapping[str, str]
-    """For each plugin's name, what `stage_plugin` returned."""
-    inputs: Sequence[Source]
-    outputs: tuple[Output, ...]
-    shape: Shape
-    """A memory other than 0 is enforced."""
-    time: float | None
-    """Seconds of running that it has left."""
-    checkpoint: Checkpoint | None
-    restore: Sequence[Source] = ()
-    """A checkpoint's files. They replace inputs of the same name, and its two logs are continued."""
-    limit_threads: bool = False
-    """Whether `OMP_NUM_THREADS` and its kin follow the job's cores, where the user has not set them."""
-
-
-class Started(NamedTuple):
-    attempt: int
-    at: float
-    node: str = ""
-
-
-class Ended(NamedTuple):
-    """An attempt is over, and no process of it is left.
-
-    `files` always has the two logs, unless nothing can be fetched. It also has the outputs of an attempt
-    that succeeded, the checkpoint of one that checkpointed, and otherwise all that it wrote.
-    """
-
-    attempt: int
-    outcome: Outcome
-    reason: str | None = None
-    """Short, and the same for the same cause, because failures are grouped by it: "exit code 3"."""
-    exit_code: int | None = None
-    started: float | None = None
-    ended: float | None = None
-    seconds: float = 0.0
-    """Time spent running, without time spent frozen."""
-    peak_memory: int = 0
-    files: Sequence[File] = ()
-    stderr_tail: str = ""
-    """Given when the attempt did not succeed."""
-    node: str = ""
-    warnings: Sequence[str] = ()
-    """What the user should know of its files, also if it succeeded. Each is one sentence."""
-
-
-class Snapshot(NamedTuple):
-    """A running attempt has a whole checkpoint to fetch, with its logs so far. `number` counts from 1."""
-
-    attempt: int
-    number: int
-    seconds: float
-    files: Sequence[File]
-
-
-class Frozen(NamedTuple):
-    attempt: int
-    frozen: bool
 
 
 class Gone(NamedTuple):
@@ -153,13 +75,7 @@ class Billing(NamedTuple):
     nodes: int
 
 
-class Notice(NamedTuple):
-    """Something that the user should read. It changes no state."""
-
-    text: str
-
-
-Report = Started | Ended | Snapshot | Frozen | Gone | Silent | Unusable | Steered | Billing | Notice
+Report = RunnerReport | Gone | Silent | Unusable | Steered | Billing
 
 
 class Resource(NamedTuple):
@@ -234,7 +150,7 @@ class Site(ABC):
         """
 
     @abstractmethod
-    async def submit(self, orders: Sequence[Order]) -> Mapping[int, str]:
+    async def submit(self, orders: Sequence[AttemptSpec]) -> Mapping[int, str]:
         """Send the inputs that the site lacks, and queue the attempts. Sent twice, an attempt starts once.
 
         It waits out an outage. It returns the attempts that were not sent, and never will be, because an

@@ -13,10 +13,11 @@ from typing import Any
 
 from outhaul.backends.base import Backend, Context, Site, SiteError
 from outhaul.backends.runner_site import Channel, RunnerSite, Transport
+from outhaul.records import Shape
 from outhaul.runner import machine as this_machine
 from outhaul.runner.layout import Layout
 from outhaul.spec.targets.local import LocalTarget
-from outhaul.values import FileRef, Offer, Shape
+from outhaul.values import FileRef, Offer
 
 _BUFFER = 1 << 20
 # A machine that is swapping can be slow to answer, and there is nowhere else for its jobs to go.

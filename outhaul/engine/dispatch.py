@@ -3,11 +3,11 @@
 from collections.abc import Iterable, Sequence
 from typing import TYPE_CHECKING
 
-from outhaul.backends.base import Order
 from outhaul.core.events import AttemptEnded, AttemptRefused, Pause
 from outhaul.core.records import Attempt, Machine
 from outhaul.engine.orders import Brief
 from outhaul.errors import OuthaulError, describe
+from outhaul.records import AttemptSpec
 from outhaul.storage.errors import DestinationError
 
 if TYPE_CHECKING:
@@ -36,7 +36,7 @@ class Dispatcher:
             if attempt.id in refused:
                 self._refuse(attempt, refused[attempt.id])
 
-    async def _orders(self, attempts: Sequence[Attempt]) -> list[Order]:
+    async def _orders(self, attempts: Sequence[Attempt]) -> list[AttemptSpec]:
         writer, plugins = self._controller.orders, dict(self.plugins)
         orders, briefs = [], {}
         for attempt, brief in zip(attempts, await writer.briefs([a.job for a in attempts]), strict=True):

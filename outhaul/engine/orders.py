@@ -6,17 +6,16 @@ from collections import OrderedDict
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
-from outhaul.backends.base import Order
 from outhaul.core.records import Attempt, Job
 from outhaul.engine.definitions import Definition, Definitions
 from outhaul.errors import OuthaulError
 from outhaul.ledger.book import Book
 from outhaul.planning.file_sets import FileSet, Member, gather, merged_summary
+from outhaul.records import AttemptSpec, Source
 from outhaul.storage.errors import SourceError
 from outhaul.storage.inputs import merge_sources
 from outhaul.storage.locations import redact
 from outhaul.storage.results import ResultStore
-from outhaul.values import Source
 
 REMEMBERED_GROUPS = 256
 
@@ -88,12 +87,12 @@ class Orders:
             for a in attempts
         }
 
-    async def order(self, attempt: Attempt, brief: Brief, plugins: Mapping[str, str]) -> Order:
+    async def order(self, attempt: Attempt, brief: Brief, plugins: Mapping[str, str]) -> AttemptSpec:
         """`plugins` gives the place of each digest. Raises `OuthaulError` if its files cannot be had."""
         job, definition = attempt.job, brief.definition
         sets = [files.sources for files in (*definition.inputs, *brief.upstream)]
         limits = definition.time
-        return Order(
+        return AttemptSpec(
             attempt.id,
             definition.id,
             attempt.number,

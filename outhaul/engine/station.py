@@ -15,7 +15,8 @@ from outhaul.engine.dispatch import Dispatcher
 from outhaul.engine.lane import Lane
 from outhaul.engine.lanes import Lanes
 from outhaul.errors import OuthaulError, describe
-from outhaul.values import File, Verb
+from outhaul.records import AttemptSpec, File
+from outhaul.values import Verb
 
 if TYPE_CHECKING:
     from outhaul.engine.controller import Controller
@@ -136,7 +137,7 @@ class Station:
         with suppress(SiteError, Retired):
             await self.stage_plugin(digest)
 
-    async def submit(self, orders: Sequence[base.Order]) -> Mapping[int, str]:
+    async def submit(self, orders: Sequence[AttemptSpec]) -> Mapping[int, str]:
         """Why each of those that the site did not take was refused."""
         try:
             return await self._unless_retired(self.site.submit(orders))

@@ -10,6 +10,8 @@ from collections.abc import Sequence
 from functools import partial
 from typing import TYPE_CHECKING
 
+from outhaul.records import AttemptSpec, Ended, Frozen, Notice, Outcome, Snapshot, Started
+
 from . import files
 from .checkpoint import Request, exit_code, is_heard
 from .ending import SUCCEEDED, Remains, Saved, Verdict, describe_end, list_remains, save_checkpoint
@@ -19,7 +21,7 @@ from .layout import DISK_FULL, explain
 from .logs import Log
 from .memory import proportional_size
 from .processes import Process, send
-from .wire import LOGS, Ended, Frozen, Notice, Order, Snapshot, Started
+from .wire import LOGS
 
 if TYPE_CHECKING:
     from .supervisor import Supervisor
@@ -38,7 +40,7 @@ class Attempt:
     thread may be busy with its files, and requests wait for that thread.
     """
 
-    def __init__(self, supervisor: Supervisor, order: Order, devices: Sequence[str]) -> None:
+    def __init__(self, supervisor: Supervisor, order: AttemptSpec, devices: Sequence[str]) -> None:
         self._supervisor = supervisor
         self._layout = supervisor.layout
         self.order = order
@@ -127,7 +129,7 @@ class Attempt:
 
     # Requests
 
-    def kill(self, outcome: str, reason: str, *, gently: bool = True) -> None:
+    def kill(self, outcome: Outcome, reason: str, *, gently: bool = True) -> None:
         """It has no effect on the outcome of a command that has ended by itself."""
         if self._status is not None and not self._request:
             return
@@ -290,7 +292,7 @@ class Attempt:
         code = exit_code(self._status or 0)
         return self._request.true_code(code) if self._request else code
 
-    def _no_checkpoint(self, why: str) -> tuple[str, str]:
+    def _no_checkpoint(self, why: str) -> tuple[Outcome, str]:
         if self._pausing:
             return "interrupted", f"paused with no checkpoint: {why}"
         return "lost", f"stopped for a snapshot, and left no checkpoint: {why}"

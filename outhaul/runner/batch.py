@@ -19,6 +19,8 @@ from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from typing import Any
 
+from outhaul.records import AttemptSpec, Ended, Frozen, RunnerReport, Started, decode_spec
+
 from . import batch_layout
 from .batch_journal import Fenced, LiveLogs, TaskJournal
 from .batch_staging import Staging
@@ -27,8 +29,7 @@ from .launch import Settings
 from .layout import Layout, explain
 from .loop import Loop
 from .plugins import SetupError
-from .supervisor import Report, Supervisor
-from .wire import Ended, Frozen, Order, Started, decode_order
+from .supervisor import Supervisor
 
 _WINDOW_SECONDS = 1.0
 _WINDOW_GROWTH = 16
@@ -48,8 +49,8 @@ class Task:
         self._journal = journal
         self._staging = staging
         self._layout = layout
-        self._reports: queue.SimpleQueue[Report] = queue.SimpleQueue()
-        self._unsent: list[Report] = []
+        self._reports: queue.SimpleQueue[RunnerReport] = queue.SimpleQueue()
+        self._unsent: list[RunnerReport] = []
         self._running: dict[int, float] = {}
         self._over: set[int] = set()
         self._frozen = False
@@ -58,7 +59,7 @@ class Task:
         self._supervisor = Supervisor(layout, self._loop, self._reports.put)
         self._supervisor.configure(settings)
 
-    def run(self, orders: Sequence[Order], patience: float) -> int:
+    def run(self, orders: Sequence[AttemptSpec], patience: float) -> int:
         self._loop.on_signal(signal.SIGTERM, partial(self._finish, 128 + signal.SIGTERM))
         self._loop.in_thread(partial(self._drive, orders, patience), self._finish)
         _in_background(self._listen)
@@ -71,7 +72,7 @@ class Task:
             self._exit_code = _exit_code(result) if isinstance(result, Exception) else result
             self._supervisor.stop("its Batch task was ended")
 
-    def _drive(self, orders: Sequence[Order], patience: float) -> int:
+    def _drive(self, orders: Sequence[AttemptSpec], patience: float) -> int:
         began = time.monotonic()
         reach, size, handed_back = 0, 1, False
         while len(self._over) < len(orders):
@@ -99,14 +100,14 @@ class Task:
         self._send({"closed": True})
         return 0
 
-    def _submit(self, orders: Sequence[Order]) -> None:
+    def _submit(self, orders: Sequence[AttemptSpec]) -> None:
         lacking, refused = self._supervisor.submit(orders)
         for attempt in lacking:
             self._reports.put(Ended(attempt, "lost", "an input vanished from its node"))
         for attempt, reason in refused.items():
             self._reports.put(Ended(attempt, "failed", reason))
 
-    def _gather(self, window: Sequence[Order]) -> None:
+    def _gather(self, window: Sequence[AttemptSpec]) -> None:
         """Take in reports for a moment, or until the window's attempts are over."""
         deadline = time.monotonic() + self._storage.poll
         left = {order.attempt for order in window} - self._over
@@ -189,7 +190,7 @@ def _run(storage: Storage, layout: Layout, sha256: str) -> int:
                 return 0
         orders = [
             order._replace(plugins={name: folders[digest] for name, digest in order.plugins.items()})
-            for order in map(decode_order, bundle["orders"])
+            for order in map(decode_spec, bundle["orders"])
         ]
         wanted = any(order.secrets for order in orders)
         secrets = json.loads(storage.request("GET", batch_layout.SECRETS).body) if wanted else {}

@@ -8,11 +8,12 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from typing import Any
 
+from outhaul.records import Ended, Notice, RunnerReport, Snapshot, Started, encode_report
+
 from . import batch_layout
 from .batch_storage import Storage
 from .layout import Layout
-from .supervisor import Report
-from .wire import LARGEST_CHUNK, LOGS, Ended, Notice, Snapshot, Started, encode_report, to_json
+from .wire import LARGEST_CHUNK, LOGS, to_json
 
 _CREATE = {"x-ms-blob-type": "AppendBlob", "If-None-Match": "*"}
 _LONGEST_APPEND = 2 << 20
@@ -60,7 +61,7 @@ class TaskJournal:
         self._length += len(body)
         self._appends += 1
 
-    def publish(self, reports: Sequence[Report], after: Sequence[Mapping[str, Any]] = ()) -> None:
+    def publish(self, reports: Sequence[RunnerReport], after: Sequence[Mapping[str, Any]] = ()) -> None:
         """Upload the reports' files, and only then write the reports."""
         ends = [report for report in reports if isinstance(report, Ended)]
         over = {report.attempt for report in ends}

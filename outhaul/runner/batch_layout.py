@@ -17,7 +17,7 @@ Every writer appends only at the length that it knows, so of two that race, one 
 
 from __future__ import annotations
 
-FORMAT = 1
+FORMAT = 2
 RUN_AGAIN = 75
 """The exit code of a task that finds its journal claimed or sealed."""
 

@@ -10,11 +10,12 @@ from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
 from typing import Any
 
+from outhaul.records import AttemptSpec
+
 from . import batch_layout
 from .batch_storage import Storage, StorageError
 from .layout import Layout, free_bytes, make_private, names_in, remove
 from .plugins import Plugins
-from .wire import Order
 
 _TRIES = 3
 
@@ -38,7 +39,7 @@ class Staging:
         self._fetch(batch_layout.PLUGINS + digest, size, sha256, archive)
         return plugins.install(digest, name, setup, archive, environment)
 
-    def inputs(self, order: Order) -> None:
+    def inputs(self, order: AttemptSpec) -> None:
         for entry in (*order.inputs, *order.restore):
             path = self._layout.blob(entry.key)
             if not entry.key or os.path.exists(path):

@@ -5,13 +5,14 @@ from __future__ import annotations
 import os
 from collections import Counter, OrderedDict
 
+from outhaul.records import AttemptSpec
+
 from .layout import Layout, free_bytes, remove
-from .wire import Order
 
 _MOST_SPENT = 20_000
 
 
-def _sizes(order: Order) -> dict[str, int]:
+def _sizes(order: AttemptSpec) -> dict[str, int]:
     return {entry.key: entry.size for entry in (*order.inputs, *order.restore) if entry.key}
 
 
@@ -22,19 +23,19 @@ class Blobs:
         self._spent: OrderedDict[str, int] = OrderedDict()
         self._spent_bytes = 0
 
-    def lacking(self, order: Order) -> list[str]:
+    def lacking(self, order: AttemptSpec) -> list[str]:
         return [
             key
             for key in _sizes(order)
             if key not in self._users and not os.path.exists(self._layout.blob(key))
         ]
 
-    def hold(self, order: Order) -> None:
+    def hold(self, order: AttemptSpec) -> None:
         for key in _sizes(order):
             self._users[key] += 1
             self._spent_bytes -= self._spent.pop(key, 0)
 
-    def release(self, order: Order) -> None:
+    def release(self, order: AttemptSpec) -> None:
         for key, size in _sizes(order).items():
             self._users[key] -= 1
             if not self._users[key]:

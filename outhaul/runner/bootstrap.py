@@ -14,7 +14,7 @@ from contextlib import suppress
 from importlib.machinery import ModuleSpec
 from types import CodeType, ModuleType
 
-PACKAGE = "outhaul_runner"
+PACKAGE = "outhaul"
 
 
 def say(word: str) -> None:
@@ -86,7 +86,8 @@ class Importer:
     def find_spec(self, name: str, path: object = None, target: object = None) -> ModuleSpec | None:
         if name not in self._modules:
             return None
-        return ModuleSpec(name, self, is_package=name == PACKAGE)  # type: ignore[arg-type]
+        is_package = any(other.startswith(f"{name}.") for other in self._modules)
+        return ModuleSpec(name, self, is_package=is_package)  # type: ignore[arg-type]
 
     def create_module(self, spec: ModuleSpec) -> None:
         return None
@@ -99,7 +100,7 @@ def main(digest: str, size: str, mode: str, root: str, machine: str) -> None:
     path = install(os.path.abspath(os.path.expanduser(root)), digest, int(size))
     sys.meta_path.insert(0, Importer(compiled(path)))
     say("ready")
-    importlib.import_module(f"{PACKAGE}.__main__").main([mode, root, machine])
+    importlib.import_module(f"{PACKAGE}.runner.__main__").main([mode, root, machine])
 
 
 if __name__ == "__main__":

@@ -11,8 +11,9 @@ import os
 import signal
 from collections.abc import Sequence
 
+from outhaul.records import Checkpoint
+
 from .processes import HAS_PROC, Process, fields_of, link_of, send, with_descendants
-from .wire import Checkpoint
 
 _SHELLS = frozenset(["sh", "bash", "dash", "ash", "ksh", "mksh", "zsh", "busybox"])
 

@@ -2,6 +2,7 @@
 
 A request is `[number, name, argument]`. The daemon sends `["answer", number, value]`,
 `["reports", list]`, and to a `hello` perhaps `["error", number, text]` or `["refused", number, text]`.
+It answers None to a request that it does not know.
 """
 
 from __future__ import annotations
@@ -16,12 +17,14 @@ from contextlib import suppress
 from functools import partial
 from typing import Any
 
+from outhaul.records import Ended, Notice, RunnerReport, Started, decode_spec, encode_report
+
 from . import wire
 from .journal import NewerJournal
 from .launch import Settings
 from .layout import Layout, explain
 from .loop import Loop
-from .supervisor import Report, Supervisor
+from .supervisor import Supervisor
 
 _REPORT_DELAY = 0.025
 _BUSY_REPORT_DELAY = 0.2
@@ -102,7 +105,7 @@ class Daemon:
         self._loop = Loop()
         self._ready = False
         self._controller: Connection | None = None
-        self._reports: list[Report] = []
+        self._reports: list[RunnerReport] = []
         self._needed_at = time.monotonic()
         self._power_off_after: float | None = None
         self._power_off_command: Sequence[str] = ()
@@ -150,7 +153,7 @@ class Daemon:
             self._stopping = not self._ready
 
     def _hello(self, connection: Connection, number: int, protocol: int, **hello: Any) -> None:
-        if protocol != wire.PROTOCOL:
+        if not protocol <= wire.PROTOCOL <= hello.get("newest_protocol", protocol):
             raise Refused(
                 "another version of Outhaul started the runner there; use that version for this run"
             )
@@ -184,8 +187,8 @@ class Daemon:
 
     def _obey(self, name: str, argument: Any) -> object:
         supervisor = self._supervisor
-        if name == "submit":
-            lacking, refused = supervisor.submit(map(wire.decode_order, argument))
+        if name == "queue":
+            lacking, refused = supervisor.submit(map(decode_spec, argument))
             return list(lacking.items()), list(refused.items())
         if name == "signal":
             supervisor.signal(*argument)
@@ -195,10 +198,10 @@ class Daemon:
 
     def _on_spot_warning(self, result: object) -> None:
         if not isinstance(result, Exception):
-            self._report(wire.Notice("the cloud is about to take this machine back; taking snapshots"))
+            self._report(Notice("the cloud is about to take this machine back; taking snapshots"))
             self._supervisor.snapshot()
 
-    def _report(self, report: Report) -> None:
+    def _report(self, report: RunnerReport) -> None:
         if not self._reports:
             busy = self._ready and self._supervisor.has_long_queue
             self._loop.later(_BUSY_REPORT_DELAY if busy else _REPORT_DELAY, self._send_reports)
@@ -208,17 +211,17 @@ class Daemon:
         reports, self._reports = self._reports, []
         if not self._controller:
             return
-        ended = {report.attempt for report in reports if isinstance(report, wire.Ended)}
+        ended = {report.attempt for report in reports if isinstance(report, Ended)}
         batch: list[object] = []
         weight = 0
         for report in reports:
-            if isinstance(report, wire.Started) and report.attempt in ended:
+            if isinstance(report, Started) and report.attempt in ended:
                 continue
             files = len(getattr(report, "files", ()))
             if batch and weight + files > _FILES_IN_A_FRAME:
                 self._controller.send(("reports", batch))
                 batch, weight = [], 0
-            batch.append(wire.encode_report(report))
+            batch.append(encode_report(report))
             weight += files + 10
         if batch:
             self._controller.send(("reports", batch))

@@ -7,13 +7,15 @@ from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from typing import NamedTuple
 
+from outhaul.records import AttemptSpec, File, Outcome
+
 from . import files
 from .layout import Layout, explain, remove
-from .wire import LOGS, File, Order
+from .wire import LOGS
 
 
 class Verdict(NamedTuple):
-    outcome: str
+    outcome: Outcome
     reason: str | None = None
     exit_code: int | None = None
 
@@ -49,7 +51,7 @@ def describe_end(code: int, *, signalled: bool = False) -> str:
 
 def list_remains(
     layout: Layout,
-    order: Order,
+    order: AttemptSpec,
     verdict: Verdict,
     logs: Sequence[str | None],
     input_time: int | None,
@@ -74,7 +76,7 @@ def list_remains(
     return Remains(verdict, list(listing.files.values()), tail)
 
 
-def save_checkpoint(layout: Layout, order: Order, logs: Sequence[str], snapshot: int | None) -> Saved:
+def save_checkpoint(layout: Layout, order: AttemptSpec, logs: Sequence[str], snapshot: int | None) -> Saved:
     """List the checkpoint, and copy it aside if it is to be a snapshot. Raises `Unlistable`."""
     assert order.checkpoint
     listing = files.Listing(layout.job(order.attempt))

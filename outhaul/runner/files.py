@@ -12,8 +12,10 @@ from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from fnmatch import fnmatchcase
 
+from outhaul.records import AttemptSpec, File
+
 from .layout import Layout, delivered_name, explain, names_in, own_name
-from .wire import EMPTY_SHA256, LOGS, File, Order
+from .wire import EMPTY_SHA256, LOGS
 
 CHANGED = "it has changed since the job ended"
 MOST_FILES = 250_000
@@ -60,13 +62,13 @@ def _inside(folder: str, name: str) -> str:
     return f"{folder}/{name}"
 
 
-def is_slow_to_prepare(order: Order) -> bool:
+def is_slow_to_prepare(order: AttemptSpec) -> bool:
     if not (order.inputs or order.restore):
         return False
     return sum(entry.size + FILE_COST for entry in (*order.inputs, *order.restore)) > QUICK_BYTES
 
 
-def prepare(layout: Layout, order: Order, stamp: int) -> None:
+def prepare(layout: Layout, order: AttemptSpec, stamp: int) -> None:
     folder = layout.job(order.attempt)
     if order.inputs or order.restore:
         entries = {_inside(folder, entry.name): entry for entry in order.inputs}

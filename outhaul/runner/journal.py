@@ -8,14 +8,16 @@ from __future__ import annotations
 
 import json
 import os
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from contextlib import suppress
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Sequence
+
+from outhaul.records import Ended, Snapshot, decoder, encode
 
 from .layout import remove
-from .wire import Ended, File, Snapshot, to_json
+from .wire import to_json
 
-FORMAT = 1
+FORMAT = 2
 _ROOM_FOR_ONE = 512
 _GROWTH = 64 << 10
 _COMPACT_BEYOND = 16 << 20
@@ -28,7 +30,7 @@ class NewerJournal(Exception):
 class Start(NamedTuple):
     at: float
     input_time: int
-    spares: Sequence[str]
+    spares: Sequence[str] = ()
     pid: int = 0
     born: str = ""
 
@@ -37,6 +39,7 @@ class History:
     """The sum of the records."""
 
     def __init__(self) -> None:
+        self.format = 0
         self.boot: str | None = None
         self.open: dict[int, Start | None] = {}
         """Attempts that were accepted and have not ended."""
@@ -71,6 +74,8 @@ class History:
             self.forgotten.update(value)
         elif kind == "boot":
             self.boot = value
+        elif kind == "format":
+            self.format = value
 
     def records(self) -> list[tuple[str, Any]]:
         return [
@@ -83,13 +88,13 @@ class History:
         ]
 
 
+_DECODERS = {"start": decoder(Start), "end": decoder(Ended), "snapshot": decoder(Snapshot)}
+
+
 def _typed(kind: str, value: Any) -> Any:
     if kind == "start":
-        return value[0], Start(*value[1])
-    if kind in ("end", "snapshot"):
-        report = Ended(*value) if kind == "end" else Snapshot(*value)
-        return report._replace(files=[File(*file) for file in report.files])
-    return value
+        return value[0], _DECODERS[kind](value[1])
+    return _DECODERS[kind](value) if kind in _DECODERS else value
 
 
 def read(path: str) -> tuple[History, int]:
@@ -113,7 +118,7 @@ def read(path: str) -> tuple[History, int]:
 
 
 def _lines(records: Iterable[tuple[str, Any]]) -> bytes:
-    return "".join([to_json(record) + "\n" for record in records]).encode()
+    return "".join([to_json(encode(record)) + "\n" for record in records]).encode()
 
 
 class Journal:
@@ -129,8 +134,8 @@ class Journal:
         rest = os.pread(self._descriptor, self._allocated - self._offset, self._offset).rstrip(b"\0")
         # Records beyond a torn one must not come back to life when new ones fill the gap.
         os.pwrite(self._descriptor, bytes(len(rest)), self._offset)
-        if self.is_new:
-            self._write(_lines([("format", FORMAT)]))
+        if self.history.format < FORMAT:
+            self.note("format", FORMAT)
             self._sync_folder()
 
     def start(self, attempt: int, start: Start) -> None:
@@ -143,7 +148,7 @@ class Journal:
     def note(self, kind: str, value: Any) -> None:
         """Record something that is true whether or not the disk takes it."""
         try:
-            self._write(f"{to_json((kind, value))}\n".encode())
+            self._write(_lines([(kind, value)]))
         except OSError:
             self.behind = True
         self.history.apply(kind, value)

@@ -9,10 +9,11 @@ import sys
 from collections.abc import Mapping, MutableMapping, Sequence
 from typing import NamedTuple
 
+from outhaul.records import AttemptSpec
+
 from .checkpoint import shell_prefix
 from .layout import Layout
 from .processes import HAS_PROC, MARK
-from .wire import Order
 
 SHELL_OPTIONS = {"bash": ("-e", "-o", "pipefail", "-c"), "sh": ("-c",)}
 _LIBRARY_PATH = "DYLD_LIBRARY_PATH" if sys.platform == "darwin" else "LD_LIBRARY_PATH"
@@ -66,7 +67,7 @@ class Launcher:
             self._base["CUDA_VISIBLE_DEVICES"] = ""
         self._shells: dict[str, str] = {}
 
-    def spawn(self, order: Order, devices: Sequence[str], stdout: int, stderr: int) -> int:
+    def spawn(self, order: AttemptSpec, devices: Sequence[str], stdout: int, stderr: int) -> int:
         """Start the command in its folder, as the leader of a new session, and return its pid."""
         folder = self._layout.job(order.attempt)
         environment = self._environment(order, folder, devices)
@@ -126,7 +127,7 @@ class Launcher:
             self._shells[name] = find_program(name, [*folders, "/bin", "/usr/bin"])
         return self._shells[name]
 
-    def _environment(self, order: Order, folder: str, devices: Sequence[str]) -> dict[str, str]:
+    def _environment(self, order: AttemptSpec, folder: str, devices: Sequence[str]) -> dict[str, str]:
         environment = {**self._base, **order.env}
         for name in reversed(list(order.plugins)):
             add_plugin(environment, name, order.plugins[name])

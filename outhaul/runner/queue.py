@@ -8,8 +8,9 @@ from collections import OrderedDict
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from outhaul.records import AttemptSpec, Shape
+
 from .layout import make_private
-from .wire import Order, Shape
 
 
 class Claim(NamedTuple):
@@ -32,7 +33,7 @@ class Queue:
         self.capacity = Shape(0, 0, 0)
         self._cores = self._memory = 0
         self._claims: dict[int, Claim] = {}
-        self.waiting: OrderedDict[int, Order] = OrderedDict()
+        self.waiting: OrderedDict[int, AttemptSpec] = OrderedDict()
         self._by_shape: dict[Shape, OrderedDict[int, None]] = {}
         self._blocked: int | None = None
         self._passers: list[int] = []
@@ -42,13 +43,13 @@ class Queue:
         self.capacity = Shape(cores, memory, len(gpus))
         self._gpus = gpus
 
-    def add(self, order: Order) -> None:
+    def add(self, order: AttemptSpec) -> None:
         self.waiting[order.attempt] = order
         if order.shape not in self._by_shape:
             self._by_shape[order.shape] = OrderedDict()
         self._by_shape[order.shape][order.attempt] = None
 
-    def remove(self, attempt: int) -> Order:
+    def remove(self, attempt: int) -> AttemptSpec:
         order = self.waiting.pop(attempt)
         alike = self._by_shape[order.shape]
         del alike[attempt]
@@ -56,7 +57,7 @@ class Queue:
             del self._by_shape[order.shape]
         return order
 
-    def take(self) -> tuple[Order, Sequence[str]] | None:
+    def take(self) -> tuple[AttemptSpec, Sequence[str]] | None:
         """The next attempt that can start now, and its GPUs."""
         if not self.waiting or self._cores >= self.capacity.cores:
             return None
@@ -84,10 +85,10 @@ class Queue:
         for descriptor in devices.values():
             os.close(descriptor)
 
-    def _leave(self, order: Order) -> tuple[Order, Sequence[str]]:
+    def _leave(self, order: AttemptSpec) -> tuple[AttemptSpec, Sequence[str]]:
         return self.remove(order.attempt), list(self._claims[order.attempt].devices)
 
-    def _claim(self, order: Order) -> bool:
+    def _claim(self, order: AttemptSpec) -> bool:
         shape = order.shape
         # Alone, anything starts: a later controller may have asked for fewer slots.
         if self._claims and (

@@ -5,12 +5,14 @@ from __future__ import annotations
 import os
 from contextlib import suppress
 
+from outhaul.records import Ended, Snapshot
+
 from . import files, machine
 from .journal import History, Journal, Start
 from .layout import Layout, names_in, remove
 from .logs import spare_path
 from .processes import Process, kill_all, link_of, mark_of
-from .wire import LOGS, Ended, Snapshot
+from .wire import LOGS
 
 
 def kill_leftovers(layout: Layout, history: History, *, setups: bool = False) -> None:

@@ -18,7 +18,8 @@ import signal
 import time
 from collections.abc import Callable, Collection, Iterable, Sequence
 from functools import partial
-from typing import Union
+
+from outhaul.records import AttemptSpec, Ended, Frozen, RunnerReport, Snapshot, Started
 
 from . import machine
 from .attempt import Attempt
@@ -33,9 +34,7 @@ from .memory import KernelKills, Peaks, kill_counter
 from .queue import Queue
 from .recovery import recover
 from .trees import Trees
-from .wire import LOGS, Ended, Frozen, Notice, Order, Snapshot, Started
-
-Report = Union[Started, Ended, Snapshot, Frozen, Notice]
+from .wire import LOGS
 
 MOST_WAITING = 65_536
 _LONG_QUEUE = 50
@@ -50,7 +49,7 @@ _cpu_time = getattr(time, "thread_time", time.process_time)
 class Supervisor:
     launcher: Launcher
 
-    def __init__(self, layout: Layout, loop: Loop, report: Callable[[Report], object]) -> None:
+    def __init__(self, layout: Layout, loop: Loop, report: Callable[[RunnerReport], object]) -> None:
         layout.make()
         self.layout = layout
         self.loop = loop
@@ -100,14 +99,14 @@ class Supervisor:
         )
         self.fill()
 
-    def submit(self, orders: Iterable[Order]) -> tuple[dict[int, list[str]], dict[int, str]]:
+    def submit(self, orders: Iterable[AttemptSpec]) -> tuple[dict[int, list[str]], dict[int, str]]:
         """Queue the attempts that are new. Others were not taken, and come back in two mappings.
 
         The first has the keys of the blobs that an attempt lacks; it can be sent again. The second has the
         reasons why attempts are refused.
         """
         lacking, refused = {}, {}
-        taken: dict[int, Order] = {}
+        taken: dict[int, AttemptSpec] = {}
         capacity = self.queue.capacity
         for order in orders:
             if self._history.knows(order.attempt):

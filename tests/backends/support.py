@@ -4,8 +4,7 @@ import asyncio
 import hashlib
 import time
 
-from outhaul.backends.base import Order
-from outhaul.values import Output, Shape, Source
+from outhaul.records import AttemptSpec, Output, Shape, Source
 
 
 async def eventually(condition, what="a condition", seconds=120):
@@ -31,7 +30,9 @@ def order(attempt, command, *, outputs=(), **fields):
         "time": None,
         "checkpoint": None,
     }
-    return Order(attempt=attempt, command=command, outputs=tuple(map(Output, outputs)), **defaults | fields)
+    return AttemptSpec(
+        attempt=attempt, command=command, outputs=tuple(map(Output, outputs)), **defaults | fields
+    )
 
 
 def source(path, content):

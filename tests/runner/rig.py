@@ -11,12 +11,13 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from signal import SIGKILL
 
-from outhaul.backends.base import Context, Ended, Order, SiteError
+from outhaul.backends.base import Context, SiteError
 from outhaul.backends.local import LocalTransport
 from outhaul.backends.runner_site import Channel, RunnerSite
 from outhaul.home import Home
+from outhaul.records import AttemptSpec, Ended, Output, Shape, Source
 from outhaul.runner.processes import look_up
-from outhaul.values import FileRef, FrozenPlugin, Output, Shape, Source
+from outhaul.values import FileRef, FrozenPlugin
 from tests.testbed.processes import eventually
 
 PYTHON = os.environ.get("OUTHAUL_TEST_RUNNER_PYTHON", sys.executable)
@@ -25,7 +26,9 @@ PYTHON = os.environ.get("OUTHAUL_TEST_RUNNER_PYTHON", sys.executable)
 def order(attempt, command, *, outputs=(), cores=1, memory=0, gpus=0, **fields):
     outputs = tuple(Output(output) if isinstance(output, str) else output for output in outputs)
     shape = Shape(cores, memory, gpus)
-    plain = Order(attempt, f"job/{attempt}", 1, command, "bash", {}, (), {}, (), outputs, shape, None, None)
+    plain = AttemptSpec(
+        attempt, f"job/{attempt}", 1, command, "bash", {}, (), {}, (), outputs, shape, None, None
+    )
     return plain._replace(**fields)
 
 

@@ -5,8 +5,7 @@ import sys
 
 import pytest
 
-from outhaul.backends.base import Ended, Started
-from outhaul.values import Output, Source
+from outhaul.records import Ended, Output, Source, Started
 from tests.runner.rig import Rig, alive, order
 
 LOGS = {"stdout.log", "stderr.log"}

@@ -12,6 +12,7 @@ import pytest
 
 import outhaul.runner
 from outhaul.backends.runner_site.archive import runner_archive
+from outhaul.records import AttemptSpec, File, Shape, Source
 from outhaul.runner import blobs, files, machine, processes, wire
 from outhaul.runner.journal import Journal, Start, read
 from outhaul.runner.layout import Layout
@@ -22,9 +23,7 @@ SAMPLE_JOURNAL = Path(__file__).with_name("journal-1.jsonl")
 
 
 def order(attempt, cores=1, memory=0, inputs=()):
-    return wire.Order(
-        attempt, "", 1, "", "sh", {}, (), {}, (), None, wire.Shape(cores, memory, 0), None, inputs, ()
-    )
+    return AttemptSpec(attempt, "", 1, "", inputs=inputs, shape=Shape(cores, memory))
 
 
 def take_all(queue):
@@ -74,7 +73,7 @@ def test_the_queue_never_gives_out_more_than_the_machine_has(queue):
 def test_a_journal_of_the_first_format_can_be_read():
     history, _ = read(str(SAMPLE_JOURNAL))
     assert history.open == {3: Start(1700000000.5, 1699999998, ["", ""], 4242, "987"), 4: None}
-    assert history.ended[2].files[0] == wire.File("out", 0, wire.EMPTY_SHA256, False)
+    assert history.ended[2].files[0] == File("out", 0, wire.EMPTY_SHA256, False)
     assert history.snapshots[3].number == 1
     assert [attempt for attempt in range(1030) if history.forgot(attempt)] == [1, 1024]
 
@@ -115,9 +114,7 @@ def test_spent_blobs_go_when_they_crowd_the_disk_and_needed_ones_stay(tmp_path):
     layout.make()
     store = blobs.Blobs(layout)
     sizes = {"small": 1, "huge": 1 << 60}
-    orders = [
-        order(0, inputs=[wire.Input("in", key, sizes[key], False)]) for key in ("huge", "huge", "small")
-    ]
+    orders = [order(0, inputs=[Source("in", key=key, size=sizes[key])]) for key in ("huge", "huge", "small")]
     for one in orders:
         Path(layout.blob(one.inputs[0].key)).touch()
         store.hold(one)
@@ -154,11 +151,12 @@ def test_ps_finds_what_proc_finds():
 
 
 def test_the_runner_has_old_syntax_and_only_standard_imports():
-    for path in Path(outhaul.runner.__file__).parent.glob("*.py"):
+    for path in [Path(outhaul.records.__file__), *Path(outhaul.runner.__file__).parent.rglob("*.py")]:
         for node in ast.walk(ast.parse(path.read_text(), feature_version=(3, 8))):
             imported = [alias.name for alias in node.names] if isinstance(node, ast.Import) else []
             imported += [node.module] if isinstance(node, ast.ImportFrom) and not node.level else []
-            assert {name.partition(".")[0] for name in imported} <= sys.stdlib_module_names, path
+            packages = {name.partition(".")[0] for name in imported if name != "outhaul.records"}
+            assert packages <= sys.stdlib_module_names, path
 
 
 def test_the_archive_runs_as_a_program(tmp_path):

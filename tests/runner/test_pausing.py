@@ -7,9 +7,8 @@ from http.server import BaseHTTPRequestHandler, HTTPServer
 
 import pytest
 
-from outhaul.backends.base import Ended, Frozen, Notice, Snapshot
+from outhaul.records import Checkpoint, Ended, Frozen, Notice, Snapshot
 from outhaul.runner.processes import look_up
-from outhaul.values import Checkpoint
 from tests.runner.rig import alive, order
 
 # Counts its starts in `state`. Its argument is the code with which it answers the signal.

@@ -8,7 +8,8 @@ from pathlib import Path
 
 import pytest
 
-from outhaul.backends.base import Ended, Frozen, Silent, SiteError, Started
+from outhaul.backends.base import Silent, SiteError
+from outhaul.records import Ended, Frozen, Started
 from outhaul.runner.journal import Journal, Start
 from outhaul.runner.layout import Layout
 from outhaul.runner.logs import spare_path

@@ -7,8 +7,8 @@ from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
-from outhaul.backends.base import Order
 from outhaul.errors import NewerFormat
+from outhaul.records import AttemptSpec
 from outhaul.runner.batch_layout import FORMAT
 from outhaul.values import Verb
 
@@ -39,10 +39,10 @@ class Bundle:
     turn: asyncio.Lock = field(default_factory=asyncio.Lock)
 
     @classmethod
-    def new(cls, orders: Sequence[Order], slots: int, expires: float) -> "Bundle":
+    def new(cls, orders: Sequence[AttemptSpec], slots: int, expires: float) -> "Bundle":
         attempts = [order.attempt for order in orders]
         task = f"a{attempts[0]}-{os.urandom(3).hex()}"
-        return cls(task, attempts, slots, expires, step_of(orders[0]), unended=set(attempts))
+        return cls(task, attempts, slots, expires, orders[0].step, unended=set(attempts))
 
     @classmethod
     def recover(cls, task: str, metadata: Mapping[str, str]) -> "Bundle":
@@ -76,10 +76,6 @@ class Bundle:
         return True
 
 
-def step_of(order: Order) -> str:
-    return order.job.partition("/")[0]
-
-
 class Bundler:
     """Starting a task takes about a second, so short jobs share one. It learns which are short.
 
@@ -97,17 +93,17 @@ class Bundler:
         # A job that was still running may take any time at all.
         self._lengths[step] = max(self._lengths.get(step, 0), 4 * seconds)
 
-    def groups(self, orders: Sequence[Order]) -> list[list[Order]]:
+    def groups(self, orders: Sequence[AttemptSpec]) -> list[list[AttemptSpec]]:
         """Orders that may share a task. One that was lost before runs alone, in case it is the cause."""
         groups = defaultdict(list)
         for order in orders:
             alone = order.attempt if order.number > 1 or order.checkpoint else None
-            groups[step_of(order), order.shape, tuple(order.plugins.values()), alone].append(order)
+            groups[order.step, order.shape, tuple(order.plugins.values()), alone].append(order)
         return list(groups.values())
 
-    def split(self, group: Sequence[Order], at_once: int) -> list[Sequence[Order]]:
+    def split(self, group: Sequence[AttemptSpec], at_once: int) -> list[Sequence[AttemptSpec]]:
         """`at_once` such tasks can run together. There are never fewer tasks than that would keep busy."""
-        length = self._lengths.get(step_of(group[0]))
+        length = self._lengths.get(group[0].step)
         if length is None:
             size = len(group) // (2 * at_once)
         else:

@@ -13,10 +13,10 @@ from outhaul.backends.azure_batch.bundles import Bundle, Bundler
 from outhaul.backends.azure_batch.calls import for_each
 from outhaul.backends.azure_batch.container import Container
 from outhaul.backends.azure_batch.packs import Packs
-from outhaul.backends.base import Ended, Frozen, Notice, Report, Snapshot, Started, Unusable
+from outhaul.backends.base import Report, Unusable
 from outhaul.backends.runner_site.codec import decode_report, text
+from outhaul.records import Ended, Frozen, Notice, Outcome, Snapshot, Started
 from outhaul.runner import batch_layout as layout
-from outhaul.values import Outcome
 
 log = logging.getLogger(__name__)
 

@@ -6,7 +6,8 @@ from typing import NamedTuple
 
 from outhaul.backends.azure_batch.calls import for_each
 from outhaul.backends.azure_batch.container import Container
-from outhaul.backends.base import Damaged, Ended, SiteError, Snapshot
+from outhaul.backends.base import Damaged, SiteError
+from outhaul.records import Ended, Snapshot
 from outhaul.values import FileRef
 
 _RANGE = 4 << 20

@@ -19,9 +19,9 @@ from outhaul.backends.azure_batch.container import FOR_EVER, Container
 from outhaul.backends.azure_batch.following import Follower
 from outhaul.backends.azure_batch.sizes import NodeSize
 from outhaul.backends.azure_batch.staging import Staging
-from outhaul.backends.base import Ended, Order, Report
+from outhaul.backends.base import Report
 from outhaul.backends.runner_site.archive import runner_archive
-from outhaul.backends.runner_site.codec import encode_order
+from outhaul.records import AttemptSpec, Ended, encode
 from outhaul.runner import batch_layout as layout
 from outhaul.runner.wire import to_json
 
@@ -65,8 +65,8 @@ class Sender:
         self.known.update(unsent)
         self._emit([Ended(attempt, "withdrawn") for attempt in unsent])
 
-    async def submit(self, orders: Sequence[Order], nodes: int) -> dict[int, str]:
-        parts: list[Sequence[Order]] = []
+    async def submit(self, orders: Sequence[AttemptSpec], nodes: int) -> dict[int, str]:
+        parts: list[Sequence[AttemptSpec]] = []
         for group in self._bundler.groups([order for order in orders if order.attempt not in self.known]):
             at_once = nodes * (self._size.slots // self._size.slots_for(group[0].shape))
             parts += self._bundler.split(group, at_once)
@@ -75,7 +75,7 @@ class Sender:
             await self._send(parts[start : start + MOST_IN_ONE_CALL], refused)
         return refused
 
-    async def _send(self, parts: Sequence[Sequence[Order]], refused: dict[int, str]) -> None:
+    async def _send(self, parts: Sequence[Sequence[AttemptSpec]], refused: dict[int, str]) -> None:
         bundles: list[Bundle] = []
         offered = False
         try:
@@ -93,7 +93,7 @@ class Sender:
             self._follower.wake()
 
     async def _upload(
-        self, orders: Sequence[Order], bundles: list[Bundle], refused: dict[int, str]
+        self, orders: Sequence[AttemptSpec], bundles: list[Bundle], refused: dict[int, str]
     ) -> Entry | None:
         staged = await self._staging.inputs(orders)
         plugins = {digest: await self._staging.describe(digest) for digest in orders[0].plugins.values()}
@@ -107,9 +107,7 @@ class Sender:
         self._follower.journals.add(bundle)
         bundles.append(bundle)
         parts = {"plugins": plugins, "inline": staged.inline, "stored": staged.stored}
-        content = to_json(
-            {**self._about, **parts, "orders": [encode_order(order) for order in orders]}
-        ).encode()
+        content = to_json({**self._about, **parts, "orders": encode(orders)}).encode()
         await self._container.put(layout.BUNDLES + bundle.task, content, bundle.metadata, FOR_EVER)
         return bundle, self._definition(bundle, orders[0].job, hashlib.sha256(content).hexdigest(), access)
 

@@ -20,8 +20,9 @@ from outhaul.backends.azure_batch.scaling import Need, Scaler
 from outhaul.backends.azure_batch.sending import Sender
 from outhaul.backends.azure_batch.sizes import MOST_SLOTS, NodeSize
 from outhaul.backends.azure_batch.staging import Staging
-from outhaul.backends.base import Context, Gone, NoCapacity, Notice, Order, Report, Site, SiteError, SiteGone
+from outhaul.backends.base import Context, Gone, NoCapacity, Report, Site, SiteError, SiteGone
 from outhaul.errors import NewerFormat
+from outhaul.records import AttemptSpec, Notice
 from outhaul.runner import batch_layout as layout
 from outhaul.spec.targets import AzureBatchTarget
 from outhaul.values import FileRef, FrozenPlugin, Offer, Verb
@@ -141,7 +142,7 @@ class BatchSite(Site):
         await self._staging.plugin(plugin)
         return plugin.digest
 
-    async def submit(self, orders: Sequence[Order]) -> Mapping[int, str]:
+    async def submit(self, orders: Sequence[AttemptSpec]) -> Mapping[int, str]:
         if self._parts is None:
             raise SiteError(f"the Batch job {self._name} is not open")
         follower, sender = self._parts

@@ -8,11 +8,12 @@ from typing import Any, NamedTuple
 
 from outhaul.backends.azure_batch.calls import for_each
 from outhaul.backends.azure_batch.container import Container
-from outhaul.backends.base import Order, SetupFailed
+from outhaul.backends.base import SetupFailed
+from outhaul.records import AttemptSpec, Source
 from outhaul.runner import batch_layout as layout
 from outhaul.storage.errors import SourceError
 from outhaul.storage.sources import measure, read_file, read_source
-from outhaul.values import FrozenPlugin, Source
+from outhaul.values import FrozenPlugin
 
 _SMALL = 16 << 10
 _MOST_INLINE = 8 << 20
@@ -52,7 +53,7 @@ class Staging:
             self._descriptions[digest] = [plugin.name, plugin.setup, size, sha256]
         return self._descriptions[digest]
 
-    async def inputs(self, orders: Sequence[Order]) -> Staged:
+    async def inputs(self, orders: Sequence[AttemptSpec]) -> Staged:
         sources = {source.key: source for order in orders for source in _sources(order)}
         staged = Staged({}, {}, {})
         problems: dict[str, str] = {}
@@ -105,5 +106,5 @@ class Staging:
         await asyncio.gather(*uploads, return_exceptions=True)
 
 
-def _sources(order: Order) -> list[Source]:
+def _sources(order: AttemptSpec) -> list[Source]:
     return [source for source in (*order.inputs, *order.restore) if source.key]

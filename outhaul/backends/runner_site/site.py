@@ -6,28 +6,16 @@ from collections.abc import AsyncIterator, Iterator, Mapping, Sequence
 from functools import partial
 from typing import Any
 
-from outhaul.backends.base import (
-    Context,
-    Ended,
-    Frozen,
-    Gone,
-    Order,
-    Report,
-    SetupFailed,
-    Silent,
-    Site,
-    SiteError,
-    Snapshot,
-    Started,
-)
+from outhaul.backends.base import Context, Gone, Report, SetupFailed, Silent, Site, SiteError
 from outhaul.backends.runner_site import downloads
-from outhaul.backends.runner_site.codec import encode_order, text
+from outhaul.backends.runner_site.codec import encode_for_version_1, text
 from outhaul.backends.runner_site.helpers import Declined, Helpers
 from outhaul.backends.runner_site.line import Dialer
 from outhaul.backends.runner_site.link import Link
 from outhaul.backends.runner_site.transport import Transport
 from outhaul.backends.runner_site.uploads import Uploads
-from outhaul.runner.wire import PROTOCOL
+from outhaul.records import AttemptSpec, Ended, Frozen, Snapshot, Started, encode
+from outhaul.runner.wire import OLDEST_PROTOCOL, PROTOCOL
 from outhaul.storage.sources import read_file, read_source
 from outhaul.values import FileRef, FrozenPlugin, Verb
 
@@ -73,7 +61,8 @@ class RunnerSite(Site):
         self._silence = silence
         self._environment = dict(environment) if environment else None
         self._greeting = {
-            "protocol": PROTOCOL,
+            "protocol": OLDEST_PROTOCOL,
+            "newest_protocol": PROTOCOL,
             "epoch": context.epoch,
             "settings": (context.run, slots, dict(context.secrets), self._environment),
             "power_off": (power_off_after, list(power_off_command)),
@@ -135,7 +124,7 @@ class RunnerSite(Site):
                 plugin, "install", plugin.name, plugin.setup, key, self._environment
             )
 
-    async def submit(self, orders: Sequence[Order]) -> Mapping[int, str]:
+    async def submit(self, orders: Sequence[AttemptSpec]) -> Mapping[int, str]:
         link = self._link
         if link is None or link.ended:
             raise SiteError(link.ended if link else "the machine has not been provisioned")
@@ -235,7 +224,9 @@ class RunnerSite(Site):
             raise SetupFailed(why) from None
         return text(str(answer or ""))
 
-    async def _submit(self, link: Link, orders: list[Order], refused: dict[int, str]) -> list[Order]:
+    async def _submit(
+        self, link: Link, orders: list[AttemptSpec], refused: dict[int, str]
+    ) -> list[AttemptSpec]:
         """Return the orders to send again, because the machine had dropped an input."""
         sources = {
             source.key: source
@@ -253,7 +244,7 @@ class RunnerSite(Site):
             orders = [order for order in orders if order.attempt not in refused]
         sent = {order.attempt for order in orders}
         self._ours |= sent
-        answer = await link.ask("submit", [encode_order(order) for order in orders])
+        answer = await _queue(link, orders)
         try:
             lacking, reasons = dict(answer[0]), dict(answer[1])
             refused |= {attempt: text(reasons[attempt]) for attempt in sent.intersection(reasons)}
@@ -266,9 +257,19 @@ class RunnerSite(Site):
         return [order for order in orders if order.attempt in lacking]
 
 
-def _batches(orders: Sequence[Order]) -> Iterator[list[Order]]:
+async def _queue(link: Link, orders: Sequence[AttemptSpec]) -> Any:
+    """A runner of version 1 knows only `submit`, and later ones only `queue`."""
+    named = encode(orders)
+    answer = await link.ask("queue", named)
+    if answer is None:
+        answer = await link.ask("submit", [encode_for_version_1(order) for order in orders])
+    # The older runner may have died in between, and left its place to one of ours.
+    return await link.ask("queue", named) if answer is None else answer
+
+
+def _batches(orders: Sequence[AttemptSpec]) -> Iterator[list[AttemptSpec]]:
     """Each is small enough for one message, and the first can start while later inputs are on their way."""
-    batch: list[Order] = []
+    batch: list[AttemptSpec] = []
     seen: set[str] = set()
     weight = 0
     for order in orders:

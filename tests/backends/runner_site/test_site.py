@@ -8,8 +8,9 @@ import sys
 
 import pytest
 
-from outhaul.backends.base import Damaged, Ended, Gone, Silent, SiteError, Started
+from outhaul.backends.base import Damaged, Gone, Silent, SiteError
 from outhaul.backends.runner_site import measure
+from outhaul.records import Ended, Started, encode_report
 from outhaul.runner import machine, wire
 from tests.runner.rig import Rig, Wire, alive, order
 
@@ -185,8 +186,8 @@ def test_reports_on_other_attempts_are_dropped_and_nonsense_ends_the_watch(rig):
     rig.next(Started, 1)
 
     (control,) = rig.wire._channels
-    for report in (wire.Ended(77, "succeeded"), wire.Ended(1, "succeeded", files=[("a", -1, "", False)])):
-        control._reader.feed_data(wire.frame(("reports", [wire.encode_report(report)])))
+    for report in (Ended(77, "succeeded"), Ended(1, "succeeded", files=[("a", -1, "", False)])):
+        control._reader.feed_data(wire.frame(("reports", [encode_report(report)])))
     rig.do(rig.watching)
     assert not rig.seen(Ended)
     assert "cannot be understood" in rig.reports[-1].reason

@@ -1,0 +1,249 @@
+"""An attempt, and what a machine reports about it. The controller and the runner both use these records.
+
+They are sent and journaled by field name. A field that has its default is left out, and one that the reader
+does not know is ignored, so a new field needs only a default. Version 1 of the protocol and of the journals
+had lists in place of names, so add fields at the end.
+
+This file is copied to each machine with the runner, so it uses only the standard library of Python 3.8.
+"""
+
+import collections.abc
+from typing import (
+    Any,
+    Callable,
+    Dict,
+    Literal,
+    Mapping,
+    NamedTuple,
+    Optional,
+    Sequence,
+    Tuple,
+    Union,
+    get_args,
+    get_origin,
+    get_type_hints,
+)
+
+Outcome = Literal[
+    "succeeded",  # exit 0, and every required output is there
+    "failed",  # another exit code, a signal, a missing output, or the command could not start
+    "memory",  # killed for its memory, by the runner or by the kernel
+    "time",  # killed at its time limit
+    "cancelled",  # killed because it was cancelled
+    "checkpointed",  # paused, and its files are a whole checkpoint
+    "interrupted",  # paused, but it left no whole checkpoint
+    "lost",  # ended through no fault of its own: a reboot, a preemption, a dead runner
+    "withdrawn",  # never started, and never will
+]
+
+
+class Shape(NamedTuple):
+    """What one machine has, or what one job asks for. A job that sets no memory asks for 0 bytes."""
+
+    cores: int
+    memory: int
+    gpus: int = 0
+
+    def holds(self, other: "Shape") -> bool:
+        return self.cores >= other.cores and self.memory >= other.memory and self.gpus >= other.gpus
+
+
+class Output(NamedTuple):
+    """A file, folder or glob in the job's folder. A name that exists is taken literally."""
+
+    path: str
+    optional: bool = False
+
+
+class Checkpoint(NamedTuple):
+    """How a job saves its state."""
+
+    paths: Tuple[str, ...]
+    signal: str = "TERM"
+    grace: float = 60.0
+    every: Optional[float] = None
+    exit_code: int = 85
+
+
+class Source(NamedTuple):
+    """A file to put in a job's folder. An empty folder has no `key`."""
+
+    name: str
+    """Its relative path in the job's folder."""
+    url: str = ""
+    """An absolute path or an fsspec URL, taken literally. It may hold a password, so no machine gets it."""
+    key: str = ""
+    """64 hex digits that name its content: its SHA-256, or a hash of its URL and version."""
+    size: int = 0
+    executable: bool = False
+    version: str = ""
+    """The store's checksum or version, where `key` is not the content's SHA-256."""
+    age: int = 0
+    """How many distinct times of modification, among the files of its folder, are later than its own."""
+    private: bool = False
+    """Only its owner may read it."""
+
+
+class AttemptSpec(NamedTuple):
+    """All that a machine needs to know to run one attempt."""
+
+    attempt: int
+    """Unique in the run."""
+    job: str
+    number: int
+    """`OUTHAUL_ATTEMPT`."""
+    command: Union[str, Tuple[str, ...]]
+    shell: Literal["bash", "sh"] = "bash"
+    env: Mapping[str, str] = {}
+    secrets: Tuple[str, ...] = ()
+    """The names of the secrets that it gets."""
+    plugins: Mapping[str, str] = {}
+    """For each plugin's name, what `stage_plugin` returned."""
+    inputs: Sequence[Source] = ()
+    outputs: Tuple[Output, ...] = ()
+    shape: Shape = Shape(1, 0)
+    """A memory other than 0 is enforced."""
+    time: Optional[float] = None
+    """Seconds of running that it has left."""
+    checkpoint: Optional[Checkpoint] = None
+    restore: Sequence[Source] = ()
+    """A checkpoint's files. They replace inputs of the same name, and its two logs are continued."""
+    limit_threads: bool = False
+    """Whether `OMP_NUM_THREADS` and its kin follow the job's cores, where the user has not set them."""
+    longest_path: int = 4096
+    """The most bytes that a file's path in the job's folder may have, if it is to be delivered."""
+
+    @property
+    def step(self) -> str:
+        return self.job.partition("/")[0]
+
+
+class File(NamedTuple):
+    """A file that an attempt left, as its machine saw it. An empty folder has no `sha256`."""
+
+    path: str
+    size: int
+    sha256: str
+    executable: bool = False
+    private: bool = False
+    """Only its owner may read it."""
+    age: int = 0
+    """As `Source.age`, among the files of one output folder or of one checkpoint."""
+
+
+class Started(NamedTuple):
+    attempt: int
+    at: float
+    node: str = ""
+
+
+class Ended(NamedTuple):
+    """An attempt is over, and no process of it is left.
+
+    `files` always has the two logs, unless nothing can be fetched. It also has the outputs of an attempt
+    that succeeded, the checkpoint of one that checkpointed, and otherwise all that it wrote.
+    """
+
+    attempt: int
+    outcome: Outcome
+    reason: Optional[str] = None
+    """Short, and the same for the same cause, because failures are grouped by it: "exit code 3"."""
+    exit_code: Optional[int] = None
+    started: Optional[float] = None
+    ended: Optional[float] = None
+    seconds: float = 0.0
+    """Time spent running, without time spent frozen."""
+    peak_memory: int = 0
+    files: Sequence[File] = ()
+    stderr_tail: str = ""
+    """Given when the attempt did not succeed."""
+    node: str = ""
+    warnings: Sequence[str] = ()
+    """What the user should know of its files, also if it succeeded. Each is one sentence."""
+
+
+class Snapshot(NamedTuple):
+    """A running attempt has a whole checkpoint to fetch, with its logs so far. `number` counts from 1."""
+
+    attempt: int
+    number: int
+    seconds: float
+    files: Sequence[File]
+
+
+class Frozen(NamedTuple):
+    attempt: int
+    frozen: bool
+
+
+class Notice(NamedTuple):
+    """Something that the user should read. It changes no state."""
+
+    text: str
+
+
+RunnerReport = Union[Started, Ended, Snapshot, Frozen, Notice]
+Decoder = Callable[[Any], Any]
+
+_PLAIN = frozenset([str, int, float, bool, type(None), dict])
+
+
+def encode(value: Any) -> Any:
+    """A record, or a field of one, as something that JSON can carry."""
+    if hasattr(value, "_fields"):
+        defaults = value._field_defaults
+        fields = {
+            name: field if type(field) in _PLAIN else encode(field)
+            for name, field in zip(value._fields, value)
+            if field != defaults.get(name, ...)
+        }
+        if type(value) is Source:
+            fields.pop("url", None)
+        return fields
+    if isinstance(value, (tuple, list)):
+        return [encode(item) for item in value]
+    return dict(value) if isinstance(value, collections.abc.Mapping) else value
+
+
+def encode_report(report: RunnerReport) -> Tuple[str, Dict[str, Any]]:
+    return type(report).__name__, encode(report)
+
+
+def decoder(kind: Any, checks: Mapping[Any, Decoder] = {}) -> Decoder:
+    """A function that reverses `encode` for a type, or raises `TypeError` or `ValueError`.
+
+    `checks` has a function for each type whose values are not to be taken on trust.
+    """
+    origin, arguments = get_origin(kind), get_args(kind)
+    if kind in checks:
+        return checks[kind]
+    if hasattr(kind, "_fields"):
+        return _record_decoder(kind, checks)
+    if origin is Literal:
+        return lambda value: arguments[arguments.index(value)]
+    if origin is Union:
+        # The choices are a value or None, and a text or a list.
+        first, second = (decoder(choice, checks) for choice in arguments)
+        if arguments[1] is type(None):
+            return lambda value: None if value is None else first(value)
+        return lambda value: second(value) if type(value) is list else first(value)
+    if origin in (tuple, collections.abc.Sequence):
+        item, make = decoder(arguments[0], checks), tuple if origin is tuple else list
+        return lambda value: make(map(item, value)) if value else ()
+    if origin is collections.abc.Mapping:
+        key, item = (decoder(part, checks) for part in arguments)
+        return lambda value: {key(name): item(one) for name, one in dict(value).items()}
+    return lambda value: value
+
+
+def _record_decoder(kind: Any, checks: Mapping[Any, Decoder]) -> Decoder:
+    fields = {name: decoder(hint, checks) for name, hint in get_type_hints(kind).items()}
+
+    def decode(value: Any) -> Any:
+        named = value.items() if type(value) is dict else zip(kind._fields, value)
+        return kind(**{name: fields[name](field) for name, field in named if name in fields})
+
+    return decode
+
+
+decode_spec: Callable[[Any], AttemptSpec] = decoder(AttemptSpec)
