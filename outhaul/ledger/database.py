@@ -2,17 +2,25 @@
 
 import json
 import os
+import shlex
 import sqlite3
+import subprocess
+import sys
 import time
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager
 from typing import Any, Self
 
+from outhaul import clock
 from outhaul.errors import NewerFormat, OuthaulError
 from outhaul.home import Home
-from outhaul.ledger.schema import FORMAT, TABLES
+from outhaul.ledger import holders
+from outhaul.ledger.schema import MIGRATIONS
 
-BUSY_SECONDS = 120
+QUIET_WAIT = 3.0
+"""After waiting this many seconds for another process, a command says for whom."""
+_BUSY = (sqlite3.SQLITE_BUSY, sqlite3.SQLITE_PROTOCOL)
+_DAMAGED = (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB)
 
 # Without an adapter, the module searches for one at each NULL, which doubles the cost of storing a row.
 sqlite3.register_adapter(type(None), lambda nothing: nothing)
@@ -21,7 +29,13 @@ encode = json.JSONEncoder(separators=(",", ":")).encode
 
 
 class LedgerError(OuthaulError):
-    """The ledger cannot be read or written. What it held before is intact."""
+    """The ledger cannot be read or written."""
+
+
+def _code(error: Exception) -> int:
+    """SQLite's primary result code."""
+    code: int = getattr(error, "sqlite_errorcode", 0)
+    return code & 0xFF
 
 
 def storable(text: str | None) -> str | None:
@@ -41,9 +55,7 @@ class Ledger:
             # Closing any other descriptor of the file would drop this process's SQLite locks.
             if not self.path.exists():
                 os.close(os.open(self.path, os.O_CREAT | os.O_RDWR, 0o600))
-            self._db = sqlite3.connect(
-                self.path, timeout=BUSY_SECONDS, isolation_level=None, check_same_thread=False
-            )
+            self._db = sqlite3.connect(self.path, timeout=1, isolation_level=None, check_same_thread=False)
         try:
             self._prepare()
         except BaseException:
@@ -51,31 +63,45 @@ class Ledger:
             raise
 
     def _prepare(self) -> None:
-        (found,) = self.rows("PRAGMA user_version")[0]
-        if found > FORMAT:
-            raise NewerFormat(str(self.path), found, FORMAT)
+        found = self._format()
         self.rows("PRAGMA synchronous = FULL")
-        if found:
+        if found == len(MIGRATIONS):
             return
-        self._enter_wal_mode()
+        self.rows("PRAGMA journal_mode = WAL")
         with self.transaction() as db:
-            if not db.execute("PRAGMA user_version").fetchone()[0]:
-                for statement in TABLES.split(";\n"):
+            # Another process may have got here first.
+            for migration in MIGRATIONS[self._format() :]:
+                for statement in migration.split(";\n"):
                     db.execute(statement)
-                db.execute(f"PRAGMA user_version = {FORMAT}")
+            db.execute(f"PRAGMA user_version = {len(MIGRATIONS)}")
 
-    def _enter_wal_mode(self) -> None:
-        # This one statement does not wait for another process's lock.
-        deadline = time.monotonic() + BUSY_SECONDS
-        with self._explained():
+    def _format(self) -> int:
+        found: int = self.rows("PRAGMA user_version")[0][0]
+        if found > len(MIGRATIONS):
+            raise NewerFormat(str(self.path), found, len(MIGRATIONS))
+        return found
+
+    def _execute(self, statement: str, values: Sequence[object] = ()) -> sqlite3.Cursor:
+        """Wait for as long as another process has the ledger, and say which one that is."""
+        began, named = time.monotonic(), 0
+        with ExitStack() as waiting:
             while True:
                 try:
-                    self._db.execute("PRAGMA journal_mode = WAL")
-                    return
+                    return self._db.execute(statement, values)
                 except sqlite3.OperationalError as error:
-                    if error.sqlite_errorcode != sqlite3.SQLITE_BUSY or time.monotonic() > deadline:
+                    if _code(error) not in _BUSY:
                         raise
-                    time.sleep(0.02)
+                time.sleep(0.02)
+                if time.monotonic() - began > QUIET_WAIT:
+                    began = time.monotonic()
+                    if (holder := self._holder()) and holder != named:
+                        named = holder
+                        holders.tell_of_wait(self.home, holder, "the ledger")
+                        waiting.enter_context(clock.blocked())
+
+    def _holder(self) -> int:
+        command = [sys.executable, "-P", "-m", holders.__name__, self.path, f"{self.path}-shm"]
+        return int(subprocess.run(command, capture_output=True).stdout or 0)
 
     @contextmanager
     def _explained(self) -> Iterator[None]:
@@ -84,16 +110,28 @@ class Ledger:
         except (sqlite3.IntegrityError, sqlite3.ProgrammingError):
             raise
         except (sqlite3.DatabaseError, OSError) as error:
+            if _code(error) in _DAMAGED:
+                raise LedgerError(self._how_to_recover(error)) from error
             raise LedgerError(
                 f"{self.path}: the ledger cannot be used: {error}\n"
                 "Check that its disk has room and that you may write to it."
             ) from error
 
+    def _how_to_recover(self, error: Exception) -> str:
+        aside = shlex.quote(str(self.home.path / time.strftime("damaged-%Y%m%d-%H%M%S")))
+        return (
+            f"{self.path}: the ledger is damaged: {error}\n"
+            "Your results are not in it, and are safe. End any Outhaul command, and set the ledger aside:\n"
+            f"  mkdir {aside} && mv {shlex.quote(str(self.path))}* {aside}\n"
+            "Then run your job files again, which reuses every result that was delivered. If a run had\n"
+            "cloud machines, `outhaul gc --target TARGET` finds and removes them."
+        )
+
     @contextmanager
     def transaction(self) -> Iterator[sqlite3.Connection]:
         """All or nothing, and on the disk when it ends."""
         with self._explained():
-            self._db.execute("BEGIN IMMEDIATE")
+            self._execute("BEGIN IMMEDIATE")
             try:
                 yield self._db
                 self._db.execute("COMMIT")
@@ -103,11 +141,11 @@ class Ledger:
 
     def rows(self, query: str, *values: object) -> list[Any]:
         with self._explained():
-            return self._db.execute(query, values).fetchall()
+            return self._execute(query, values).fetchall()
 
     def scan(self, query: str, *values: object) -> Iterator[Any]:
         with self._explained():
-            yield from self._db.execute(query, values)
+            yield from self._execute(query, values)
 
     def write(self, statement: str, *values: object) -> None:
         with self.transaction() as db:

@@ -1,8 +1,11 @@
-"""The ledger's tables. A change to them needs a new `FORMAT` and a migration."""
+"""The ledger's tables, as the list of migrations that makes them.
 
-FORMAT = 1
+To change a table, add a migration to the end of `MIGRATIONS`, and never edit an earlier one. Its statements
+end with a semicolon and a line break. A controller of an earlier version may be writing to the ledger at
+that moment, and it writes rows by position: add a table rather than a column to one that it knows.
+"""
 
-TABLES = """
+_FIRST_TABLES = """
 CREATE TABLE runs (
     key INTEGER PRIMARY KEY AUTOINCREMENT,
     id TEXT NOT NULL UNIQUE,
@@ -60,3 +63,6 @@ CREATE TABLE flow_runs (
     UNIQUE (id, run)
 );
 """
+
+MIGRATIONS = [_FIRST_TABLES]
+"""A ledger's format, in `PRAGMA user_version`, is the number of these that it has had."""

@@ -10,9 +10,10 @@ import pytest
 from outhaul.core.records import Needs
 from outhaul.errors import NewerFormat
 from outhaul.home import Home
+from outhaul.ledger import database
 from outhaul.ledger.database import Ledger, LedgerError
 from outhaul.ledger.entry import Entry
-from outhaul.ledger.schema import FORMAT
+from outhaul.ledger.schema import MIGRATIONS
 from tests.ledger.runs import write_run
 
 
@@ -23,17 +24,41 @@ def contents(folder):
 def test_a_newer_ledger_is_refused_and_left_as_it_is(home):
     Ledger(home).close()
     with closing(sqlite3.connect(home.path / "ledger.db")) as db:
-        db.execute(f"PRAGMA user_version = {FORMAT + 1}")
+        db.execute(f"PRAGMA user_version = {len(MIGRATIONS) + 1}")
     before = contents(home.path)
     with pytest.raises(NewerFormat, match="Upgrade Outhaul"):
         Ledger(home)
     assert contents(home.path) == before
 
 
+def test_an_older_ledger_gets_each_migration_that_it_lacks_once_and_keeps_its_runs(home, monkeypatch):
+    with Ledger(home) as ledger:
+        run = write_run(ledger, [], [(Needs(), ())]).id
+    later = [
+        "CREATE TABLE seen (run TEXT);\nINSERT INTO seen SELECT id FROM runs;\n",
+        "ALTER TABLE seen ADD n",
+    ]
+    monkeypatch.setattr(database, "MIGRATIONS", [*MIGRATIONS, *later])
+    for _ in range(2):
+        with Ledger(home) as ledger:
+            assert ledger.rows("SELECT * FROM seen") == [(run, None)]
+            assert ledger.rows("PRAGMA user_version") == [(len(MIGRATIONS) + 2,)]
+            assert Entry.find(ledger, run).counts() == {"waiting": 1}
+
+
+def test_a_migration_that_fails_changes_nothing(home, monkeypatch):
+    with Ledger(home) as ledger, monkeypatch.context() as patch:
+        patch.setattr(database, "MIGRATIONS", [*MIGRATIONS, "DROP TABLE notes", "DROP TABLE no_such_table"])
+        with pytest.raises(LedgerError, match="no_such_table"):
+            Ledger(home)
+        assert ledger.rows("SELECT * FROM notes") == []
+        assert ledger.rows("PRAGMA user_version") == [(len(MIGRATIONS),)]
+
+
 def test_a_file_that_is_no_ledger_is_named_and_left_as_it_is(home):
     (home.folder() / "ledger.db").write_text("not a database " * 100)
     before = contents(home.path)
-    with pytest.raises(LedgerError, match=r"ledger\.db"):
+    with pytest.raises(LedgerError, match=r"ledger\.db: the ledger is damaged"):
         Ledger(home)
     assert contents(home.path) == before
 
