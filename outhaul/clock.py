@@ -83,6 +83,7 @@ async def timeout(seconds: float | None) -> AsyncIterator[None]:
         yield
         return
     loop, deadline = asyncio.get_running_loop(), awake() + seconds
+    timer: asyncio.TimerHandle
 
     def check() -> None:
         nonlocal timer

@@ -38,6 +38,8 @@ class Offer(NamedTuple):
     """Used only while the other offers have no capacity."""
     nodes: int = 0
     """If not 0, the site places jobs itself, on up to this many nodes of `shape`, and takes any number."""
+    stops_after: float | None = None
+    """With no job and no controller, a machine stops billing after this many seconds. None: it never does."""
 
 
 class FrozenPlugin(NamedTuple):

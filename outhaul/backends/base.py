@@ -5,6 +5,9 @@ reports on them, gives up their files and can be torn down: a host, a VM, or a B
 
 The controller may die during any call, so every call can be repeated by a later controller that has
 only the machine's saved `record`. No call blocks the event loop.
+
+The controller may also sleep during any call. A site counts its patience on `outhaul.clock`, and starts a
+machine that switched itself off meanwhile, so that the engine sees only an outage.
 """
 
 from abc import ABC, abstractmethod
@@ -50,7 +53,7 @@ class Gone(NamedTuple):
 
 
 class Silent(NamedTuple):
-    """The machine has not answered for the target's `silence`, or is switched off. The last report."""
+    """The machine has not answered for the target's `silence`, or someone stopped it. The last report."""
 
     reason: str
 
@@ -75,7 +78,16 @@ class Billing(NamedTuple):
     nodes: int
 
 
-Report = RunnerReport | Gone | Silent | Unusable | Steered | Billing
+class Rejoined(NamedTuple):
+    """The site is in touch again after a sleep of the controller, and has reported what ended meanwhile.
+
+    `nodes` billed throughout. Any others stopped by themselves, as `Offer.stops_after` says.
+    """
+
+    nodes: int
+
+
+Report = RunnerReport | Gone | Silent | Unusable | Steered | Billing | Rejoined
 
 
 class Resource(NamedTuple):

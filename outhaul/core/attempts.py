@@ -264,6 +264,7 @@ def _record_end(state: State, attempt: Attempt, event: events.AttemptEnded) -> N
     attempt.peak_memory, attempt.stderr_tail = event.peak_memory, event.stderr_tail
     attempt.node = event.node or attempt.node
     move(state, attempt, "ended")
+    machine.last_end = max(machine.last_end, event.ended or 0.0)
     state.longest = max(state.longest, event.seconds)
     machine.pace = event.seconds if machine.pace is None else 0.9 * machine.pace + 0.1 * event.seconds
 

@@ -107,6 +107,13 @@ class MachineBills(NamedTuple):
     nodes: int
 
 
+class MachineRejoined(NamedTuple):
+    """It answers again after the controller's sleep, through all of which `nodes` billed."""
+
+    machine: str
+    nodes: int
+
+
 class MachineHeld(NamedTuple):
     """The answer to `Retire` when the machine was kept. With `error`, destroying it failed."""
 
@@ -143,7 +150,8 @@ class Down(NamedTuple):
 Event = (
     Tick | Checked | AttemptStarted | AttemptFrozen | AttemptEnded | AttemptRefused | Collected
     | SnapshotCollected | CollectionFailed | MachineReady | MachineFailed | MachineLost | MachineSilent
-    | PluginBroken | MachineBills | MachineHeld | MachineDestroyed | Cancel | Pause | Resume | Down
+    | PluginBroken | MachineBills | MachineRejoined | MachineHeld | MachineDestroyed
+    | Cancel | Pause | Resume | Down
 )  # fmt: skip
 
 

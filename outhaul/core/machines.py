@@ -1,6 +1,6 @@
 """The life of a machine."""
 
-from outhaul.core import attempts, events, jobs, supply
+from outhaul.core import attempts, events, jobs, sleep, supply
 from outhaul.core.events import Open, Retire, Say
 from outhaul.core.records import ACTIVE, FINAL, Attempt, Machine, MachineState
 from outhaul.core.state import State
@@ -93,10 +93,11 @@ def on_failed(state: State, event: events.MachineFailed) -> None:
         on_silent(state, events.MachineSilent(machine.id, event.reason))
         return
     machine.note = event.reason
-    supply.failed(state, machine, event.reason, capacity=event.capacity)
+    if not (machine.absence and machine.state == "starting"):
+        supply.failed(state, machine, event.reason, capacity=event.capacity)
     if machine.state == "starting":
         if event.capacity:
-            machine.cost, machine.nodes = 0.0, 0
+            machine.cost, machine.nodes, machine.absence = 0.0, 0, None
         retire(state, machine)
     else:
         drain(state, machine)
@@ -105,7 +106,13 @@ def on_failed(state: State, event: events.MachineFailed) -> None:
 def _abandon(state: State, machine: Machine, reason: str, *, gone: bool) -> None:
     """Give the machine's jobs new attempts. Unless it is gone, the old ones keep holding it."""
     machine.note = reason
-    if not machine.proven and machine.phase == "open" and (machine.state == "ready" or not machine.attempts):
+    # It may have gone only because nobody came for it, or have had its results ready long before.
+    blameless = gone and machine.absence is not None
+    if blameless:
+        sleep.end_absence(state, machine, 0)
+    elif (
+        not machine.proven and machine.phase == "open" and (machine.state == "ready" or not machine.attempts)
+    ):
         supply.failed(state, machine, reason)
     elif gone:
         supply.lost(state, machine)
@@ -128,7 +135,8 @@ def _abandon(state: State, machine: Machine, reason: str, *, gone: bool) -> None
             jobs.detach(state, attempt)
         else:
             continue
-        if current and (attempt.started is not None if gone else attempts.silence_is_loss(state, attempt)):
+        is_loss = attempt.started is not None if gone else attempts.silence_is_loss(state, attempt)
+        if current and is_loss and not blameless:
             attempts.lose(state, job, reason)
         else:
             jobs.refresh(state, job)
@@ -175,6 +183,7 @@ def on_bills(state: State, event: events.MachineBills) -> None:
 
 
 def _close(state: State, machine: Machine) -> None:
+    sleep.end_absence(state, machine, 0)
     machine.phase = "closed"
     state.opened -= 1
     state.touched[machine.id] = machine

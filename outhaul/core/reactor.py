@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
-from outhaul.core import attempts, budget, events, jobs, machines, placement, scaling, wishes
+from outhaul.core import attempts, budget, events, jobs, machines, placement, scaling, sleep, wishes
 from outhaul.core.events import Check, Decision, Event
 from outhaul.core.records import FINAL, Attempt, Job, Machine, Need, RunState
 from outhaul.core.state import Gate, RunRecord, State, Supply
@@ -92,6 +92,7 @@ _HANDLERS: dict[type, Callable[[State, Any], None]] = {
     events.MachineSilent: machines.on_silent,
     events.PluginBroken: machines.on_plugin_broken,
     events.MachineBills: machines.on_bills,
+    events.MachineRejoined: sleep.on_rejoined,
     events.MachineHeld: machines.on_held,
     events.MachineDestroyed: machines.on_destroyed,
     events.Cancel: wishes.on_cancel,
@@ -101,9 +102,15 @@ _HANDLERS: dict[type, Callable[[State, Any], None]] = {
 }
 
 
-def handle(state: State, happened: Iterable[Event], now: float) -> list[Decision]:
-    """Apply events. The caller stores `state.take_changes()` before it acts on the decisions."""
+def handle(state: State, happened: Iterable[Event], now: float, slept: float = 0.0) -> list[Decision]:
+    """Apply events. The caller stores `state.take_changes()` before it acts on the decisions.
+
+    `slept` is the number of seconds for which the controller's process has slept so far.
+    """
     state.now = now
+    if slept > state.slept:
+        sleep.on_waking(state, slept - state.slept)
+        state.slept = slept
     for event in happened:
         _HANDLERS[type(event)](state, event)
     _react(state)

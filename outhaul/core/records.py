@@ -102,6 +102,15 @@ class Job:
         return _demand(self.needs, self.memory_rung)
 
 
+class Absence(NamedTuple):
+    """A sleep of the controller, after which a machine has not answered yet."""
+
+    since: float
+    seconds: float
+    nodes: int
+    """How many billed when it began."""
+
+
 @dataclass(slots=True, eq=False)
 class Machine:
     id: str
@@ -144,6 +153,9 @@ class Machine:
     """It has been seen to start a job."""
     stuck_until: float | None = None
     """This controller has failed to destroy it, and may try again then."""
+    absence: Absence | None = None
+    last_end: float = 0.0
+    """When a job last ended on it."""
 
     def cost_at(self, now: float) -> float:
         return self.cost + self.nodes * self.offer.price * max(now - self.billed_at, 0) / 3600

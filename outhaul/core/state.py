@@ -71,6 +71,8 @@ class State:
     jobs: list[Job]
     supplies: dict[str, Supply]
     now: float = 0.0
+    slept: float = 0.0
+    """Seconds for which the controller's process had slept by `now`."""
     gates: list[Gate] = field(default_factory=list)
     gates_of: dict[int, list[Gate]] = field(default_factory=dict)
     machines: dict[str, Machine] = field(default_factory=dict)

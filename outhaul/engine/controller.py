@@ -7,6 +7,7 @@ from collections.abc import AsyncIterator, Callable, Coroutine, Iterable, Mappin
 from contextlib import suppress
 from typing import Any, TypeVar
 
+from outhaul import clock
 from outhaul.backends.base import Backend
 from outhaul.core import events, reactor
 from outhaul.core.events import Decision, Event, Say
@@ -152,7 +153,7 @@ class Controller:
             return
         happened, self._posted = self._posted, []
         try:
-            decisions = reactor.handle(self.state, happened, time.time())
+            decisions = reactor.handle(self.state, happened, time.time(), clock.slept())
             self._store(decisions)
             self._act(decisions)
         except BaseException as error:

@@ -16,6 +16,7 @@ from outhaul.engine.lane import Lane
 from outhaul.engine.lanes import Lanes
 from outhaul.errors import OuthaulError, describe
 from outhaul.records import AttemptSpec, File
+from outhaul.retry import backoff, retry
 from outhaul.values import Verb
 
 if TYPE_CHECKING:
@@ -239,6 +240,8 @@ class Station:
                 return events.Pause() if action == "pause" else events.Resume()
             case base.Billing(nodes):
                 return events.MachineBills(self.id, nodes)
+            case base.Rejoined(nodes):
+                return events.MachineRejoined(self.id, nodes)
             case base.Notice(text):
                 self.controller.say(f"{self.id}: {text}")
         return None
@@ -276,20 +279,15 @@ class Station:
             raise StillNeeded(f"{self.id} still takes jobs or holds outputs, so it was not torn down")
         await self._stop_watching()
         counts = self.controller.state.counts
-        for delay in (*DESTROY_DELAYS, None):
-            try:
-                await self.site.destroy(keep_plugins=counts["paused"] > 0)
-                break
-            except Exception as error:
-                if delay is None and self._machine.offer.static:
-                    # It holds nothing that is needed and does not bill, so it must not keep the run open.
-                    left = f"runs/{self.id} is left in its work folder"
-                    self.controller.say(f"{self.site.address} could not be tidied, so {left}: {error}")
-                    break
-                if delay is None:
-                    await self.hold(describe(error))
-                    raise SiteError(describe(error)) from error
-                await asyncio.sleep(delay)
+        try:
+            await retry(lambda: self.site.destroy(keep_plugins=counts["paused"] > 0), backoff(DESTROY_DELAYS))
+        except Exception as error:
+            if not self._machine.offer.static:
+                await self.hold(describe(error))
+                raise SiteError(describe(error)) from error
+            # It holds nothing that is needed and does not bill, so it must not keep the run open.
+            left = f"runs/{self.id} is left in its work folder"
+            self.controller.say(f"{self.site.address} could not be tidied, so {left}: {error}")
         await self._leave(events.MachineDestroyed(self.id))
 
     async def hold(self, error: str | None = None) -> None:

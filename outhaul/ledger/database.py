@@ -100,7 +100,7 @@ class Ledger:
                         waiting.enter_context(clock.blocked())
 
     def _holder(self) -> int:
-        command = [sys.executable, "-P", "-m", holders.__name__, self.path, f"{self.path}-shm"]
+        command = [sys.executable, "-P", "-m", holders.__name__, str(self.path), f"{self.path}-shm"]
         return int(subprocess.run(command, capture_output=True).stdout or 0)
 
     @contextmanager

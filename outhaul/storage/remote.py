@@ -3,13 +3,13 @@
 import os
 import re
 import threading
-import time
 from collections.abc import Iterator, Mapping
 from contextlib import AbstractContextManager, nullcontext
 from typing import Any, Literal, NamedTuple
 from urllib.parse import quote
 
 from outhaul.errors import BadInput, OuthaulError, require
+from outhaul.retry import backoff, retry_blocking
 from outhaul.storage.errors import cause, http_status
 from outhaul.storage.locations import is_web, redact, split_chain
 
@@ -108,20 +108,12 @@ def turn(filesystem: Any) -> AbstractContextManager[object]:
 
 def request(filesystem: Any, method: str, *arguments: object, **options: object) -> Any:
     """Call a file system's method, and again after errors that may pass."""
-    waits = iter(RETRY_WAITS)
-    while True:
-        try:
-            with turn(filesystem):
-                return getattr(filesystem, method)(*arguments, **options)
-        except Exception as error:
-            _wait_or_raise(error, waits)
 
+    def call() -> Any:
+        with turn(filesystem):
+            return getattr(filesystem, method)(*arguments, **options)
 
-def _wait_or_raise(error: Exception, waits: Iterator[float]) -> None:
-    wait = next(waits, None)
-    if wait is None or not _may_pass(error):
-        raise error
-    time.sleep(wait)
+    return retry_blocking(call, backoff(RETRY_WAITS), _may_pass)
 
 
 def _entry(info: Mapping[str, Any]) -> Entry:
@@ -165,16 +157,19 @@ def listing(filesystem: Any, path: str, depth: int | None = None) -> dict[str, E
 
 def download(filesystem: Any, path: str, offset: int = 0) -> Iterator[bytes]:
     """A file's bytes. After an error that may pass, it carries on from where it was."""
-    waits = iter(RETRY_WAITS)
-    while True:
+    chunks = _chunks(filesystem, path, offset)
+
+    def next_chunk() -> bytes:
+        nonlocal chunks
         try:
-            for chunk in _chunks(filesystem, path, offset):
-                offset += len(chunk)
-                waits = iter(RETRY_WAITS)
-                yield chunk
-            return
-        except Exception as error:
-            _wait_or_raise(error, waits)
+            return next(chunks, b"")
+        except Exception:
+            chunks = _chunks(filesystem, path, offset)
+            raise
+
+    while chunk := retry_blocking(next_chunk, backoff(RETRY_WAITS), _may_pass):
+        offset += len(chunk)
+        yield chunk
 
 
 def _chunks(filesystem: Any, path: str, offset: int) -> Iterator[bytes]:

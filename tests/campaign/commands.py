@@ -2,8 +2,10 @@
 
 import multiprocessing
 import os
+import signal
 import sys
 import threading
+from contextlib import contextmanager, suppress
 
 from tests.testbed.processes import eventually
 
@@ -63,6 +65,19 @@ class Command:
     def wait(self):
         eventually(lambda: self.code is not None, f"outhaul {self.arguments[0]}", 300)
         return self
+
+    @contextmanager
+    def suspended(self):
+        self._signal(signal.SIGSTOP)
+        try:
+            yield
+        finally:
+            self._signal(signal.SIGCONT)
+
+    def _signal(self, number):
+        with _turn, suppress(ProcessLookupError):
+            if self._process.exitcode is None:
+                os.kill(self._process.pid, number)
 
     def kill(self):
         """Whether the signal is what ended it."""

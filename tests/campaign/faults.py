@@ -15,13 +15,29 @@ from outhaul.home import Home
 from tests.campaign.disks import filled
 
 SILENCE = 12
-"""The target's `silence`, in a run that has an outage."""
+"""The target's `silence`, in a run that has an outage or a sleep."""
 
 
 def kill_controller(trial, dice, seconds):
     killed = trial.command.kill()
     trial.wait(min(seconds, 2))
     return killed
+
+
+def sleep(trial, dice, seconds):
+    """The controller sleeps past the target's limits, and half the time wakes before its network does."""
+    command, bed = trial.command, trial.bed
+    wires = [vm.wire for vm in getattr(bed, "vms", ())] if dice.random() < 0.5 else []
+    with command.suspended():
+        landed = command.code is None
+        trial.wait(SILENCE + seconds, lambda: command.code is not None)
+        for wire in wires:
+            wire.cut()
+    if wires:
+        trial.wait(3)
+    for wire in wires:
+        wire.mend()
+    return landed
 
 
 def kill_server(trial, dice, seconds):
@@ -130,7 +146,7 @@ def drop_ssh(trial, dice, seconds):
 
 
 def silence_ssh(trial, dice, seconds):
-    if any(blow.fault == "outage" for blow in trial.story.blows):
+    if any(blow.fault in ("outage", "sleep") for blow in trial.story.blows):
         seconds = min(seconds, 2)
     return _break_wire(trial, dice, seconds, "silence")
 
@@ -241,12 +257,19 @@ def _fail_calls(trial, dice, seconds, status, code, **options):
 FAULTS = {
     fault.__name__.replace("_", "-"): fault
     for fault in (
-        *(kill_controller, kill_runner, kill_server, fill_ledger, fill_results, fill_machine),
+        *(kill_controller, sleep, kill_runner, kill_server, fill_ledger, fill_results, fill_machine),
         *(drop_ssh, silence_ssh, outage, corrupt, reboot, preempt, spoil_node, api_errors, api_lost_replies),
     )
 }
 
-_ANYWHERE = {"kill-controller": 4, "kill-runner": 3, "kill-server": 1, "fill-ledger": 2, "fill-results": 2}
+_ANYWHERE = {
+    "kill-controller": 4,
+    "sleep": 3,
+    "kill-runner": 3,
+    "kill-server": 1,
+    "fill-ledger": 2,
+    "fill-results": 2,
+}
 _SSH = {
     **_ANYWHERE,
     "fill-machine": 2,

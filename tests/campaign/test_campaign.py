@@ -21,9 +21,9 @@ def test_a_hundred_seeds_draw_every_fault_that_a_target_can_have():
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize(("kind", "first", "runs"), [("local", "14", "1"), ("ssh", "6", "2")])
+@pytest.mark.parametrize(("kind", "first", "runs"), [("local", "4", "1"), ("ssh", "6", "2")])
 def test_the_promises_hold_in_faulted_runs(kind, first, runs, tmp_path):
-    """The local seed kills the Prefect server."""
+    """The local seed kills the Prefect server, and it and the second SSH seed put the controller to sleep."""
     if problem := missing():
         pytest.skip(problem)
     done = subprocess.run(

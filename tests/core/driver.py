@@ -44,13 +44,13 @@ class Core:
         kinds = [PLAIN] * jobs if isinstance(jobs, int) else jobs
         made = [Job(index, kind, groups.get(index, ())) for index, kind in enumerate(kinds)]
         self.state = reactor.restore(RunRecord("run", force, **record), self.offers, made, self.needs)
-        self.now = 0.0
+        self.now = self.slept = 0.0
         self.said = []
         self.tick(0)
 
     def tell(self, *happened):
         self.now += 0.001
-        self.decisions = reactor.handle(self.state, happened, self.now)
+        self.decisions = reactor.handle(self.state, happened, self.now, self.slept)
         self.said += [say.text for say in self.decided(events.Say)]
         check_invariants(self.state)
 
@@ -72,6 +72,10 @@ class Core:
     def tick(self, seconds=1):
         self.now += seconds
         self.tell(events.Tick())
+
+    def sleep(self, seconds):
+        self.slept += seconds
+        self.tick(seconds)
 
     # Machines
 

@@ -31,6 +31,7 @@ class Controller:
         self.epoch = self.book.next_epoch()
         self.born = world.now
         self.alive = True
+        self.slept = self.wakes_at = 0.0
         self.stations = {}
         self._posted, self._applied = [], []
         world.log(f"controller {self.epoch} starts", only or "")
@@ -41,6 +42,9 @@ class Controller:
 
     def _do(self, action, arguments):
         if not self.alive:
+            return
+        if self.world.now < self.wakes_at:
+            self.world.at(self.wakes_at, self._do, action, arguments)
             return
         try:
             action(*arguments)
@@ -57,6 +61,23 @@ class Controller:
         if self.world.strikes(point):
             raise Crash
 
+    @property
+    def awake(self):
+        """The clock that stands still during a sleep."""
+        return max(self.world.now, self.wakes_at) - self.slept
+
+    def may_sleep(self, point):
+        """Whatever it had planned happens once it wakes, in the same order."""
+        world = self.world
+        if world.now >= self.wakes_at and world.strikes(point):
+            seconds = world.random.choice((3, 40, 400, 30_000))
+            self.slept += seconds
+            self.born += seconds
+            self.wakes_at = world.now + seconds
+            for station in self.stations.values():
+                if station.host:
+                    station.host.leave_alone(self.wakes_at)
+
     def _start(self):
         self.take_requests()
         self.post([events.Tick()])
@@ -70,6 +91,7 @@ class Controller:
         for station in list(self.stations.values()):
             station.look()
         self.post([events.Tick()])
+        self.may_sleep("sleep")
 
     def take_requests(self):
         requests = self.book.entry.requests()
@@ -85,13 +107,13 @@ class Controller:
         self._posted += happened
 
     def flush(self):
-        if not self._posted:
+        if not self._posted or self.world.now < self.wakes_at:
             return
         world, state = self.world, self.state
         happened, self._posted = self._posted, []
         if world.verbose:
             world.log("->", "; ".join(map(_show, happened)))
-        decisions = reactor.handle(state, happened, world.now)
+        decisions = reactor.handle(state, happened, world.now, self.slept)
         if world.verbose and decisions:
             world.log("  <-", "; ".join(map(_show, decisions)))
         world.seen["events"] += len(happened)
@@ -107,6 +129,8 @@ class Controller:
             world.promises.after_store(happened, changes, intents)
             self.may_crash("crash between store and act")
         self._act(decisions)
+        if not state.outcome:
+            self.later(0, self.may_sleep, "sleep after a decision")
 
     def _act(self, decisions):
         stations, signals, forgotten = self.stations, [], []

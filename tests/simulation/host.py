@@ -23,6 +23,7 @@ class Task:
     state: str = "on its way"
     outcome: str | None = None
     started: float | None = None
+    ended: float | None = None
     node: int = 0
     seconds: float = 0.0
     since: float = 0.0
@@ -41,6 +42,8 @@ class Host:
         self.world, self.id, self.offer = world, name, offer
         self.power = "on"
         self.preempted = False
+        self.powered_itself_off = False
+        self.busy_at = 0.0
         self.back_at = 0.0
         self.epoch = 0
         self.listener = None
@@ -72,6 +75,24 @@ class Host:
     def cut_off(self, seconds):
         self.back_at = max(self.back_at, self.world.now + seconds)
 
+    def leave_alone(self, until):
+        """With no job and no controller, a VM powers itself off. A spot VM does so only if it is empty."""
+        if self.offer.stops_after:
+            self.world.later(self.offer.stops_after, self._power_off_if_idle, until)
+
+    def _power_off_if_idle(self, until):
+        world, spot = self.world, self.offer.name == "spot"
+        states = {task.state for task in self.tasks.values()}
+        if world.now >= until or self.power != "on" or "frozen" in states or (spot and states):
+            return
+        idle = 0 if "running" in states else world.now - self.busy_at
+        if idle < self.offer.stops_after - 0.001:
+            world.later(self.offer.stops_after - idle, self._power_off_if_idle, until)
+        else:
+            world.witness("VM powered itself off")
+            self.powered_itself_off, self.preempted = True, spot
+            self.switch("gone" if spot else "stopped")
+
     def reboot(self):
         if self.power == "on":
             self.cut_off(self.world.up_to(5))
@@ -95,6 +116,7 @@ class Host:
         if self.power not in (power, "gone", "destroyed") or power == "destroyed":
             self.world.log("  host", self.id, power)
             self.power = power
+            self.powered_itself_off &= power != "on"
             if power != "on":
                 self._lose_processes()
             self._bill(int(power == "on" and not self.offer.nodes))
@@ -234,9 +256,12 @@ class Host:
     def _end(self, task, outcome):
         self._halt(task, "ended")
         task.outcome = outcome
+        task.ended = self.busy_at = self.world.now
         task.damaged = outcome != "withdrawn" and self.world.strikes("damaged files")
         self._tell(self._ending(task))
 
     def _ending(self, task):
         reason = None if task.outcome == "succeeded" else task.outcome
-        return Ended(task.id, task.outcome, reason, started=task.started, seconds=task.seconds)
+        return Ended(
+            task.id, task.outcome, reason, started=task.started, ended=task.ended, seconds=task.seconds
+        )

@@ -15,6 +15,7 @@ _NO_MACHINE = (
     "lasting silence",
     "preemption",
 )
+_LOSING = {*_NO_MACHINE, "reboot", "damaged files", "lagging listing"}
 _HOLDING = {
     *_NO_MACHINE,
     "reboot",
@@ -27,8 +28,11 @@ _HOLDING = {
 # With no controller, no link or no way to stop a machine, nothing can keep a bill down.
 _COSTLY = (
     "crash", "outage", "lasting silence", "reboot", "lost messages", "delayed message", "failed teardown",
-    "machine held and billing",
+    "machine held and billing", "sleep",
 )  # fmt: skip
+_UNSEEN_BILLS = tuple(fault for fault in _COSTLY if fault != "sleep")
+_SLACK = 2000
+"""Machines are paid for from the moment at which they are asked for, so an estimate is a little high."""
 
 
 class Promises:
@@ -76,6 +80,9 @@ class Promises:
                 raise AssertionError(f"{host.id} was stopped under attempt {task.id}")
 
     def found_silent(self, host):
+        if host.powered_itself_off and host.power == "stopped":
+            # That is no excuse for running its jobs again.
+            return
         for tasks in self._tasks.values():
             for task in tasks:
                 task.given_up |= task.host is host
@@ -122,6 +129,7 @@ class Promises:
         for task in tasks:
             promising = task.state in ("queued", "running", "frozen") or task.outcome == "succeeded"
             if promising and not (task.given_up or task.damaged or task.host.preempted):
+                assert not task.host.powered_itself_off, f"job {job} is repeated only because of a sleep"
                 assert task.host.id in self._discarded, f"job {job} runs again beside attempt {task.id}"
 
     def order(self, host, attempt):
@@ -157,6 +165,10 @@ class Promises:
             self._note(event)
         for job in sorted(changes.jobs, key=lambda job: job.index):
             self._kept[job.index] = job.checkpoint
+            if job.losses:
+                assert self.world.seen.keys() & _LOSING, (
+                    f"job {job.index} counts a loss, with nothing at fault"
+                )
             if job.index in self._final:
                 assert job.state == self._final[job.index], f"job {job.index} changed after its end"
             elif job.state in FINAL:
@@ -236,6 +248,10 @@ class Promises:
 
     # A controller leaves things as it says
 
+    def _costs(self, state):
+        hosts, now = self.world.hosts.values(), self.world.now
+        return [host.cost for host in hosts], [machine.cost_at(now) for machine in state.machines.values()]
+
     def at_outcome(self, state):
         world, outcome = self.world, state.outcome
         standing = [host for host in world.hosts.values() if host.power != "destroyed"]
@@ -256,6 +272,9 @@ class Promises:
                 machine = state.machines[host.id]
                 assert machine.note, f"{host.id} is kept for no reason"
                 assert machine.attempts or machine.stuck_until, f"{host.id} is kept for nothing"
+        if state.over_budget and not any(what.startswith(_UNSEEN_BILLS) for what in world.seen):
+            cost, believed = (sum(bills) for bills in self._costs(state))
+            assert believed < cost + _SLACK, f"it stopped for {believed:.0f}, and {cost:.0f} was spent"
         if self.budget and not any(what.startswith(_COSTLY) for what in world.seen):
             cost = sum(host.cost for host in world.hosts.values())
             assert cost <= self.budget, f"{cost:.0f} was spent of a budget of {self.budget}"

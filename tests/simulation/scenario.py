@@ -7,6 +7,7 @@ from outhaul.values import Offer, Shape
 
 PRICE = 3600.0
 """So that a cost is a number of seconds."""
+STOPS_AFTER = 20.0
 
 # The usual chance of each fault at each opportunity. A history has only some of them, at its own rates.
 CHANCES = {
@@ -15,6 +16,8 @@ CHANCES = {
     "crash between promoting and recording": 0.08,
     "crash during a cloud call": 0.15,
     "crash at any time": 0.08,
+    "sleep": 0.1,
+    "sleep after a decision": 0.02,
     "lost messages": 0.08,
     "repeated messages": 0.15,
     "delayed message": 0.15,
@@ -85,7 +88,9 @@ def _offers(random, target, shape):
         return [Offer("batch", shape, price=PRICE, nodes=random.randint(1, 3))]
     most = random.randint(1, 4)
     least = random.choice((0, 0, 1, most))
-    offer = Offer("on-demand", shape, most, least, random.choice((None, 0, 6)), PRICE)
+    offer = Offer(
+        "on-demand", shape, most, least, random.choice((None, 0, 6)), PRICE, stops_after=STOPS_AFTER
+    )
     if target == "pool":
         return [offer]
     spot = offer._replace(name="spot")

@@ -17,6 +17,7 @@ class Station:
         self.later, self.post = controller.later, controller.post
         self.retired = self.watching = self.connected = self.stopped = False
         self.heard = 0.0
+        self._slept, self._ran_on = controller.slept, True
         self.unsent = {}
         self.ends = {}
         self.snapshots = {}
@@ -53,6 +54,7 @@ class Station:
         if self.retired:
             return
         host = self.host
+        self.restart()
         if self._is_known_gone():
             self.post([events.MachineLost(self.id, "preempted")])
         elif not (host.offer.static or host.epoch or late) and self.world.strikes("lagging listing"):
@@ -67,13 +69,19 @@ class Station:
             self.post([events.MachineReady(self.id)])
             self._connect()
 
+    def restart(self):
+        """Start a VM that powered itself off while the controller slept."""
+        if self.host.powered_itself_off and self.host.power == "stopped":
+            self.host.switch("on")
+            self.connected = self._ran_on = False
+
     def _is_known_gone(self):
         return self.host.power in ("gone", "destroyed") and not self.world.strikes("lagging listing")
 
     # The link
 
     def _connect(self):
-        self.connected, self.heard = True, self.world.now
+        self.connected, self.heard = True, self.controller.awake
         for report in self.host.retell():
             self._hear(report)
         if self._outbox:
@@ -121,16 +129,21 @@ class Station:
         """Notice that the machine is back, silent or gone."""
         if not self.watching:
             return
+        self.restart()
         if self.host.answers:
-            self.heard = self.world.now
+            self.heard = self.controller.awake
             if not self.connected:
                 self._connect()
+            elif self.controller.slept > self._slept and not self._inbox:
+                self.post([events.MachineRejoined(self.id, self.host.nodes * self._ran_on)])
+                self._slept, self._ran_on = self.controller.slept, True
             return
         self.connected = False
         if self._is_known_gone():
             self._last_word = events.MachineLost(self.id, "preempted")
-        elif self.world.now - self.heard > SILENCE:
+        elif self.controller.awake - self.heard > SILENCE:
             self.world.witness("machine found silent")
+            self.world.promises.found_silent(self.host)
             self._last_word = events.MachineSilent(self.id, "no answer")
         else:
             return

@@ -2,16 +2,17 @@ from collections import Counter
 
 import pytest
 
-from outhaul.core import budget, supply, wishes
+from outhaul.core import budget, sleep, supply, wishes
 from outhaul.core.records import FINAL
 from outhaul.ledger import book
 from tests.simulation.history import play, scratch_ledger
 from tests.simulation.scenario import CHANCES
+from tests.simulation.station import Station
 
 SEEDS = range(1000)
 RARE = (
     "late result accepted", "end beat a cancel", "loss cap reached", "budget reached and kept", "job frozen",
-    "resumed from a checkpoint", "target given up", "down --discard",
+    "resumed from a checkpoint", "target given up", "down --discard", "VM powered itself off",
 )  # fmt: skip
 
 
@@ -68,6 +69,14 @@ def without_the_budget(patch):
     patch.setattr(budget, "enforce", lambda state: None)
 
 
+def without_restarting_a_vm_after_a_sleep(patch):
+    patch.setattr(Station, "restart", lambda station: None)
+
+
+def without_the_cores_allowance_for_a_sleep(patch):
+    patch.setattr(sleep, "on_waking", lambda state, seconds: None)
+
+
 @pytest.mark.slow
 @pytest.mark.parametrize(
     ("remove_guard", "complaint"),
@@ -77,6 +86,8 @@ def without_the_budget(patch):
         (without_the_sticky_cancel, "after its cancel|against a wish|with no job to run"),
         (without_the_machine_limit, "machines work, and the most is"),
         (without_the_budget, "was spent of a budget"),
+        (without_restarting_a_vm_after_a_sleep, "repeated only because of a sleep|with nothing at fault"),
+        (without_the_cores_allowance_for_a_sleep, "with nothing at fault|it stopped for"),
     ],
 )
 def test_the_simulation_notices_a_missing_guard(ledger, monkeypatch, remove_guard, complaint):

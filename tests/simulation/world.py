@@ -10,6 +10,7 @@ from tests.simulation.scenario import draw
 
 MOST_LOST_MESSAGES = 1000
 MOST_CRASHES = 4
+MOST_SLEEPS = 3
 
 
 class World:
@@ -32,8 +33,11 @@ class World:
         self._planned = 0
 
     def later(self, delay, action, *arguments):
+        self.at(self.now + delay, action, *arguments)
+
+    def at(self, moment, action, *arguments):
         self._planned += 1
-        heapq.heappush(self._agenda, (self.now + delay, self._planned, action, arguments))
+        heapq.heappush(self._agenda, (moment, self._planned, action, arguments))
 
     def step(self):
         self.now, _, action, arguments = heapq.heappop(self._agenda)
@@ -55,6 +59,8 @@ class World:
             self._crashes += 1
             if self._crashes > MOST_CRASHES:
                 return False
+        if fault.startswith("sleep") and self.seen[fault] >= MOST_SLEEPS:
+            return False
         # A link that never gets through a whole retelling would keep a controller from hearing any end.
         if fault == "lost messages" and self.seen[fault] >= MOST_LOST_MESSAGES:
             return False

@@ -12,6 +12,7 @@ from outhaul.backends.azure_batch.answers import word
 from outhaul.backends.azure_batch.calls import Caller, Refused
 from outhaul.backends.azure_batch.monitor import Monitors
 from outhaul.backends.azure_batch.pool_view import capacity
+from outhaul.backends.azure_batch.scaling import LEASE
 from outhaul.backends.azure_batch.site import RECORD_FORMAT, BatchSite
 from outhaul.backends.azure_batch.sizes import node_size
 from outhaul.backends.base import Backend, Context, Notice, Resource, Site, SiteError
@@ -62,6 +63,7 @@ class BatchBackend(Backend):
             )
         name = target.pool or target.vm_size or ""
         offer = Offer(name, size.shape, price=target.price_per_hour or 0.0, nodes=nodes)
+        offer = offer._replace(stops_after=0.0 if target.pool else LEASE)
         return [offer, *map(Notice, notices)]
 
     async def rejoin(self, records: Sequence[Mapping[str, Any]]) -> None:

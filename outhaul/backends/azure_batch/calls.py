@@ -12,14 +12,17 @@ from typing import TypeVar
 from aiohttp import ClientError
 from azure.core.exceptions import (
     AzureError,
+    ClientAuthenticationError,
     DecodeError,
     IncompleteReadError,
     ServiceRequestError,
     ServiceResponseError,
 )
 
+from outhaul import clock
 from outhaul.backends.base import SiteError
 from outhaul.errors import describe
+from outhaul.retry import backoff, retry
 
 T = TypeVar("T")
 R = TypeVar("R")
@@ -66,6 +69,8 @@ class Refused(SiteError):
         self.passing = (
             isinstance(error, _BROKEN) or status >= 500 or status in (408, 429) or self.code == _DAMAGED
         )
+        # Entra ID's library reports a network that is not back yet as a failure to sign in.
+        self.passing |= isinstance(error, ClientAuthenticationError) and clock.is_waking()
         headers = getattr(getattr(error, "response", None), "headers", {})
         self.retry_after = (
             min(float(after), 300) if (after := headers.get("Retry-After", "")).isdigit() else 0
@@ -135,16 +140,23 @@ class Caller:
     async def __call__(
         self, doing: str, call: Callable[[], Awaitable[T]], patience: float | None = None
     ) -> T:
-        deadline = time.monotonic() + (self.patience if patience is None else patience)
-        pace = Pace(self.poll)
-        while not self.closed.is_set():
-            try:
-                return await once(doing, call())
-            except Refused as error:
-                if not error.passing or time.monotonic() >= deadline:
-                    raise
-                await _wait(self.closed, max(pace.next(), error.retry_after))
-        raise SiteError(f"cannot {doing}: the connection was closed")
+        asked_to_wait = 0.0
+
+        async def try_once() -> T:
+            if self.closed.is_set():
+                raise SiteError(f"cannot {doing}: the connection was closed")
+            return await once(doing, call())
+
+        def may_pass(error: Exception) -> bool:
+            nonlocal asked_to_wait
+            asked_to_wait = getattr(error, "retry_after", 0)
+            return isinstance(error, Refused) and error.passing
+
+        waits = [self.poll * factor for factor in (1, 2, 4, 8, 10)]
+        pauses = backoff(waits, self.patience if patience is None else patience)
+        return await retry(
+            try_once, pauses, may_pass, lambda gap: _wait(self.closed, max(gap, asked_to_wait))
+        )
 
     async def unless(
         self,

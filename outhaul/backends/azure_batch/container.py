@@ -12,9 +12,9 @@ from azure.storage.blob import BlobBlock, BlobProperties
 from outhaul.backends.azure_batch.account import Account
 from outhaul.backends.azure_batch.answers import everything
 from outhaul.backends.azure_batch.calls import Caller
+from outhaul.retry import FOR_EVER
 from outhaul.runner import batch_layout as layout
 
-FOR_EVER = float("inf")
 _MISSING = ("BlobNotFound",)
 
 
@@ -27,6 +27,18 @@ class Container:
         self._identity = identity
         self._access: dict[str, Any] = {}
         self._renew_at = 0.0
+
+    @property
+    def access_has_lapsed(self) -> bool:
+        """Whether the last SAS ran out before it was renewed, as it does in a very long sleep."""
+        return bool(self._access.get("expires", FOR_EVER) < time.time())
+
+    @property
+    def lapse_notice(self) -> str:
+        return (
+            "the nodes' access to storage ran out while no controller renewed it. A task that still "
+            f"runs keeps its outputs on its node, under shared/{self.name}: fetch them, and terminate it"
+        )
 
     async def create(self, owner: dict[str, str]) -> None:
         await self.call.unless(

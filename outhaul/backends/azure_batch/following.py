@@ -3,12 +3,12 @@
 import asyncio
 import json
 import logging
-import time
 from collections import Counter
 from collections.abc import Awaitable, Callable, Iterable, Sequence
 
 from azure.batch.aio import BatchClient
 
+from outhaul import clock
 from outhaul.backends.azure_batch import states
 from outhaul.backends.azure_batch.answers import log_tail
 from outhaul.backends.azure_batch.bundles import Bundle
@@ -19,7 +19,7 @@ from outhaul.backends.azure_batch.journals import WITHDRAWN, Journals, Seal
 from outhaul.backends.azure_batch.monitor import Monitor
 from outhaul.backends.azure_batch.scaling import Need, Scaler, need_of
 from outhaul.backends.azure_batch.states import Status
-from outhaul.backends.base import Billing, Gone, Notice, Report, SiteError, Steered
+from outhaul.backends.base import Billing, Gone, Notice, Rejoined, Report, SiteError, Steered
 from outhaul.runner import batch_layout as layout
 from outhaul.spec.targets import AzureBatchTarget
 from outhaul.values import Verb
@@ -40,7 +40,9 @@ class Follower:
         journals: Journals,
         slots: int,
         emit: Callable[[Sequence[Report]], None],
+        slept: float,
     ) -> None:
+        """`slept` is how long the controller had slept when it made the site."""
         self.journals = journals
         self.scaler = None if target.pool else Scaler(client, monitor.pool.id, target)
         self._client = client
@@ -57,6 +59,7 @@ class Follower:
         self._told: states.State = "running"
         self._enabling = False
         self._billed: int | None = None
+        self._slept = slept
         self._said: set[str] = set()
         self._loops: list[asyncio.Task[None]] = []
 
@@ -127,7 +130,7 @@ class Follower:
     async def _follow(self) -> bool:
         monitor = self._monitor
         # Whatever reached storage before the job was stopped must be reported before the stop is.
-        status = monitor.status
+        status, slept = monitor.status, monitor.pool.slept
         news = await self.journals.catch_up()
         if status != monitor.status:
             self._pace.wake()
@@ -135,14 +138,14 @@ class Follower:
         self._steer(status)
         if monitor.trouble:
             self._say(f"{monitor.trouble}; still trying")
-        self._bill()
+        self._bill(slept)
         bundles = list(self.journals.open.values())
         if status.state == "cancelled":
             seal = Seal("cancelled", status.reason, everyone=True)
             await for_each(lambda bundle: self.journals.seal(bundle, seal), bundles)
         elif status.state != "cancelling":
             waiting = status.state == "running" and any(not bundle.node for bundle in bundles)
-            self._emit(self._health.review(time.monotonic(), waiting=waiting))
+            self._emit(self._health.review(clock.awake(), waiting=waiting))
             ended = [(bundle, end) for bundle in bundles if (end := self._end_of(bundle))]
             await for_each(lambda pair: self._seal(*pair, paused=status.state == "paused"), ended)
             news |= bool(ended or self._signalled)
@@ -158,7 +161,7 @@ class Follower:
 
     def _name_the_deaf(self, bundles: Sequence[Bundle]) -> None:
         """A task that cannot reach storage hears no cancel. It may hold outputs, so it is not ended."""
-        now = time.monotonic()
+        now = clock.awake()
         cancelled = (bundle for bundle in bundles if bundle.node and bundle.cancelling)
         self._cancelled_at = {bundle: self._cancelled_at.get(bundle, now) for bundle in cancelled}
         for bundle, since in self._cancelled_at.items():
@@ -190,12 +193,15 @@ class Follower:
                 raise
         self._monitor.pace.hurry()
 
-    def _bill(self) -> None:
+    def _bill(self, slept: float) -> None:
         pool = self._monitor.pool
         if self.scaler:
             nodes = max(0, pool.size - list(pool.nodes.values()).count("preempted"))
         else:
             nodes = len({bundle.node for bundle in self.journals.open.values() if bundle.node})
+        if slept > self._slept:
+            self._slept = slept
+            self._emit([Rejoined(nodes)])
         if nodes != self._billed:
             self._billed = nodes
             self._emit([Billing(nodes)])
@@ -277,6 +283,8 @@ class Follower:
         await for_each(stop, [t for t in self._unwanted if t not in bundles or bundles[t].added is not None])
 
     async def _scale(self) -> bool:
+        if self._container.access_has_lapsed:
+            self._say(self._container.lapse_notice)
         await self._container.access()
         if self.scaler is None or self._told == "cancelled" or self._monitor.pool.gone:
             return False

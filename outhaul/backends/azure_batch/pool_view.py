@@ -3,6 +3,7 @@
 from azure.batch.aio import BatchClient
 from azure.batch.models import BatchNode, BatchPool
 
+from outhaul import clock
 from outhaul.backends.azure_batch.answers import everything, log_tail, word
 from outhaul.backends.azure_batch.calls import Refused, once
 
@@ -52,6 +53,8 @@ class PoolView:
         self.broken: dict[str, str] = {}
         self.unprepared: dict[str, str | None] = {}
         """Why the job's preparation failed on a node. None while it still runs."""
+        self.slept = clock.slept()
+        """How long the controller had slept when the pool's size was last read."""
         self._client = client
         self._job = job
         self._errors_from = float("inf")
@@ -73,6 +76,7 @@ class PoolView:
                 self.version += 1
 
     async def look(self) -> None:
+        slept = clock.slept()
         try:
             pool = await once("look at the pool", self._client.get_pool(self.id, select=_FIELDS.split()))
         except Refused as error:
@@ -90,7 +94,7 @@ class PoolView:
         size = (pool.current_dedicated_nodes or 0) + (pool.current_low_priority_nodes or 0)
         self.slots = pool.task_slots_per_node or 1
         gone = word(pool.state) == "deleting"
-        self._set(gone=gone, steady=steady, size=size, errors=errors, capacity=capacity(pool))
+        self._set(gone=gone, steady=steady, size=size, errors=errors, capacity=capacity(pool), slept=slept)
 
     async def look_at_nodes(self) -> None:
         if self.gone:

@@ -3,13 +3,13 @@
 import asyncio
 import os
 import re
-import time
 from collections.abc import Awaitable, Callable, Mapping
 from typing import Any
 from urllib.parse import quote, unquote
 
 from azure.batch import models
 
+from outhaul import clock
 from outhaul.backends.azure_batch import scaling
 from outhaul.backends.azure_batch.account import Account
 from outhaul.backends.azure_batch.answers import everything, word
@@ -121,10 +121,10 @@ async def remove(account: Account, call: Caller, kind: str, name: str) -> None:
     }
     thing, delete, look = verbs[kind]
     await call.unless((f"{thing}NotFound", f"{thing}BeingDeleted"), doing, lambda: delete(name))
-    deadline = time.monotonic() + _DELETION_TIMEOUT
+    deadline = clock.awake() + _DELETION_TIMEOUT
     pace = Pace(call.poll)
     while await call.unless((f"{thing}NotFound",), doing, lambda: look(name, select=["id"])) is not None:
-        if time.monotonic() > deadline:
+        if clock.awake() > deadline:
             raise SiteError(f"cannot {doing}: Batch has been at it for {_DELETION_TIMEOUT / 60:g} minutes")
         await asyncio.sleep(pace.next())
 

@@ -15,6 +15,7 @@ from typing import NamedTuple
 from azure.batch.aio import BatchClient
 from azure.batch.models import BatchPoolEnableAutoScaleOptions
 
+from outhaul import clock
 from outhaul.backends.azure_batch.calls import Refused, once
 from outhaul.spec.targets import AzureBatchTarget
 
@@ -79,17 +80,18 @@ class Scaler:
         else:
             self._needed_at = now
         changed = need != self._asked if self._asked else need.nodes > 0
-        self.behind = changed or (need.nodes > 0 and now >= self._renew_at)
+        self.behind = changed or (need.nodes > 0 and time.time() >= self._renew_at)
         return self.behind and now >= self._retry_at and await self._ask(need, LEASE)
 
     async def insist(self, need: Need, patience: float, *, leased: bool) -> bool:
         """Ask until Batch agrees, and say whether it did in time."""
-        deadline = time.monotonic() + patience
+        deadline = clock.awake() + patience
         need = need._replace(nodes=min(need.nodes, self._target.max_machines))
         while not await self._ask(need, LEASE if leased else -LEASE):
-            if self._retry_at > deadline:
+            pause = self._retry_at - time.monotonic()
+            if clock.awake() + pause > deadline:
                 return False
-            await asyncio.sleep(self._retry_at - time.monotonic())
+            await asyncio.sleep(pause)
         return True
 
     async def _ask(self, need: Need, lease: float) -> bool:
@@ -106,5 +108,6 @@ class Scaler:
                 return False
             if error.code not in ("PoolNotFound", "PoolBeingDeleted"):
                 raise
-        self._asked, self._renew_at = need, time.monotonic() + lease / 2
+        # The lease runs on Batch's clock, which goes on while this computer is suspended.
+        self._asked, self._renew_at = need, time.time() + lease / 2
         return True

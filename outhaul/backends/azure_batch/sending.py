@@ -15,13 +15,14 @@ from outhaul.backends.azure_batch import resources
 from outhaul.backends.azure_batch.answers import word
 from outhaul.backends.azure_batch.bundles import Bundle, Bundler
 from outhaul.backends.azure_batch.calls import JOB_IS_OVER, Pace, Refused, explain, for_each
-from outhaul.backends.azure_batch.container import FOR_EVER, Container
+from outhaul.backends.azure_batch.container import Container
 from outhaul.backends.azure_batch.following import Follower
 from outhaul.backends.azure_batch.sizes import NodeSize
 from outhaul.backends.azure_batch.staging import Staging
 from outhaul.backends.base import Report
 from outhaul.backends.runner_site.archive import runner_archive
 from outhaul.records import AttemptSpec, Ended, encode
+from outhaul.retry import FOR_EVER
 from outhaul.runner import batch_layout as layout
 from outhaul.runner.wire import to_json
 

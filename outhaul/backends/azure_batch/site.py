@@ -7,6 +7,7 @@ from collections.abc import AsyncIterator, Mapping, Sequence
 from contextlib import suppress
 from typing import Any
 
+from outhaul import clock
 from outhaul.backends.azure_batch import resources
 from outhaul.backends.azure_batch.account import Account
 from outhaul.backends.azure_batch.bundles import Bundler
@@ -57,6 +58,7 @@ class BatchSite(Site):
         self._container = Container(account, self._name, self._call, target.identity)
         self._packs = Packs(self._container)
         self._staging = Staging(self._container, context.plugins)
+        self._slept = clock.slept()
         self._reports: list[Report] = []
         self._news = asyncio.Event()
         self._parts: tuple[Follower, Sender] | None = None
@@ -90,7 +92,9 @@ class BatchSite(Site):
         size = NodeSize(self._offer.shape, monitor.pool.slots)
         bundler = Bundler(20 * target.poll)
         journals = Journals(container, self._packs, bundler, self._emit)
-        follower = Follower(target, self._account.batch, container, monitor, journals, size.slots, self._emit)
+        follower = Follower(
+            target, self._account.batch, container, monitor, journals, size.slots, self._emit, self._slept
+        )
         about = {"run": self._context.run, "patience": 5 * target.poll}
         sender = Sender(
             self._account.batch, container, self._staging, follower, bundler, size, about, self._emit
@@ -123,11 +127,7 @@ class BatchSite(Site):
             await container.put(layout.SECRETS, json.dumps(dict(self._context.secrets)).encode())
         earlier = await container.get(layout.ACCESS)
         if earlier and json.loads(earlier)["expires"] < time.time():
-            words = (
-                "the nodes' access to storage ran out while no controller renewed it. A task that still "
-                f"runs keeps its outputs on its node, under shared/{self._name}: fetch them, and terminate it"
-            )
-            self._emit([Notice(words)])
+            self._emit([Notice(container.lapse_notice)])
         await container.access()
 
     async def _refuse_if_superseded(self) -> None:

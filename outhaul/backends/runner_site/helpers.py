@@ -5,17 +5,18 @@ from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import asynccontextmanager
 from typing import Any, Literal, TypeVar
 
+from outhaul import clock
 from outhaul.backends.base import SiteError
 from outhaul.backends.runner_site.codec import text
 from outhaul.backends.runner_site.line import BROKEN, Dialer, Line, why_broken
-from outhaul.backends.runner_site.link import Link, back_off
+from outhaul.backends.runner_site.link import RECONNECT_WAITS, Link
+from outhaul.retry import backoff
 
 T = TypeVar("T")
-Lane = Literal["small", "large", "upload", "plugin"]
+Traffic = Literal["small", "large", "upload", "plugin"]
 
 # With the daemon's, these make six channels. By default sshd allows ten.
-_WIDTHS: dict[Lane, int] = {"small": 1, "large": 2, "upload": 1, "plugin": 1}
-_MOST_STRIKES = 5
+_WIDTHS: dict[Traffic, int] = {"small": 1, "large": 2, "upload": 1, "plugin": 1}
 
 
 class Declined(Exception):
@@ -35,33 +36,33 @@ class Retries:
     def __init__(self, link: Link | None) -> None:
         self._link = link
         self._connections = link and link.connections
-        self._strikes = 0
+        self._waits = RECONNECT_WAITS[: 5 if link else 2]
+        self._pauses = backoff(self._waits)
 
     async def after(self, error: BaseException) -> None:
         if self._link:
             await self._link.ask("ping")
             if self._connections != self._link.connections:
-                self._connections, self._strikes = self._link.connections, 0
-        self._strikes += 1 if self._link else 2
-        if self._strikes > _MOST_STRIKES:
+                self._connections, self._pauses = self._link.connections, backoff(self._waits)
+        if (pause := next(self._pauses, None)) is None:
             raise error if isinstance(error, SiteError) else SiteError(why_broken(error)) from None
-        await asyncio.sleep(back_off(self._strikes - 1))
+        await asyncio.sleep(pause)
 
 
 class Helpers:
-    """Each kind of work has a lane of its own, so that a long transfer never holds up a short one."""
+    """Each kind of traffic has lines of its own, so that a long transfer never holds up a short one."""
 
     def __init__(self, dialer: Dialer, link: Link | None = None) -> None:
         self._dialer = dialer
         self.link = link
-        self._lanes = {lane: asyncio.Semaphore(width) for lane, width in _WIDTHS.items()}
+        self._turns = {traffic: asyncio.Semaphore(width) for traffic, width in _WIDTHS.items()}
         self._idle: list[Line] = []
         self._open: set[Line] = set()
         self._ended: str | None = None
 
     @asynccontextmanager
-    async def borrow(self, lane: Lane) -> AsyncIterator[Line]:
-        async with self._lanes[lane]:
+    async def borrow(self, traffic: Traffic) -> AsyncIterator[Line]:
+        async with self._turns[traffic]:
             self.require_open()
             line = self._idle.pop() if self._idle else await self._dialer.dial("helper")
             self._open.add(line)
@@ -81,24 +82,24 @@ class Helpers:
                 raise
             self._idle.append(line)
 
-    async def use(self, lane: Lane, work: Callable[[Line], Awaitable[T]]) -> T:
+    async def use(self, traffic: Traffic, work: Callable[[Line], Awaitable[T]]) -> T:
         """Do something that can be repeated. Raises `Declined` or `SiteError`."""
         retries = Retries(self.link)
         while True:
             try:
-                async with self.borrow(lane) as line:
+                async with self.borrow(traffic) as line:
                     return await work(line)
             except BROKEN as error:
                 self.require_open()
                 await retries.after(error)
 
-    async def call(self, lane: Lane, *request: object, timeout: float | None = None) -> Any:
+    async def call(self, traffic: Traffic, *request: object, timeout: float | None = None) -> Any:
         async def work(line: Line) -> Any:
             line.send(request)
-            async with asyncio.timeout(timeout):
+            async with clock.timeout(timeout):
                 return await answer(line)
 
-        return await self.use(lane, work)
+        return await self.use(traffic, work)
 
     def hand_over(self) -> "Helpers":
         """Helpers that need no link, and that start with an idle line of these if there is one."""

@@ -2,17 +2,18 @@
 
 import asyncio
 import itertools
-import random
-import time
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from typing import Any
 
+from outhaul import clock
 from outhaul.backends.base import Notice, Report, Silent, SiteError
 from outhaul.backends.runner_site.codec import decode_report, text
 from outhaul.backends.runner_site.line import BROKEN, OPENING_TIME, Dialer, Line, why_broken
+from outhaul.retry import FOR_EVER, backoff, retry
 from outhaul.runner.wire import Garbled
 
+RECONNECT_WAITS = (0.05, 0.1, 0.2, 0.4, 0.8, 1.6, 3.2, 5.0)
 _PING_GAP = 5.0
 _MOST_MISSED_PINGS = 4
 _LEAST_TIME_TO_CONNECT = 5.0
@@ -22,10 +23,6 @@ _TIME_TO_SETTLE = 15.0
 
 class _Final(Exception):
     """Connecting again would not help."""
-
-
-def back_off(failures: int) -> float:
-    return min(5.0, 0.05 * 2.0 ** min(failures, 10)) * random.uniform(0.5, 1)
 
 
 class Link:
@@ -48,28 +45,24 @@ class Link:
         self._line: Line | None = None
         self._task: asyncio.Task[None] | None = None
         self._reopening = asyncio.Lock()
+        self._excused_until = 0.0
         self.connections = 0
         self.ended: str | None = None
 
     async def connect(self, patience: float) -> None:
         """Try a few times, and for at least `patience` seconds. Raises `SiteError`."""
-        deadline = time.monotonic() + patience
-        for failures in itertools.count(1):
-            try:
-                await self._open()
-            except _Final as error:
-                raise SiteError(str(error)) from None
-            except BROKEN as error:
-                if isinstance(error, TimeoutError):
-                    await self._dialer.transport.close()
-                if self.ended or (failures >= 3 and time.monotonic() >= deadline):
-                    if isinstance(error, SiteError):
-                        raise
-                    raise SiteError(f"cannot reach the runner: {why_broken(error)}") from None
-                await asyncio.sleep(back_off(failures))
-            else:
-                self._task = asyncio.create_task(self._keep_up())
-                return
+        pauses = itertools.chain(backoff(RECONNECT_WAITS, patience), backoff(RECONNECT_WAITS[:2]))
+        try:
+            await retry(self._open, pauses, lambda error: isinstance(error, BROKEN) and not self.ended)
+        except (_Final, SiteError) as error:
+            raise SiteError(str(error)) from None
+        except BROKEN as error:
+            raise SiteError(f"cannot reach the runner: {why_broken(error)}") from None
+        self._task = asyncio.create_task(self._keep_up())
+
+    def excuse(self, seconds: float) -> None:
+        """The machine has a reason not to answer, so do not call it silent for this long."""
+        self._excused_until = clock.awake() + seconds
 
     def tell(self, name: str, argument: object = None, answer: asyncio.Future[Any] | None = None) -> None:
         if not self.ended:
@@ -87,7 +80,7 @@ class Link:
     async def settle(self) -> None:
         """Give a connection that is being opened the time to arrive."""
         with suppress(TimeoutError):
-            async with asyncio.timeout(_TIME_TO_SETTLE), self._reopening:
+            async with clock.timeout(_TIME_TO_SETTLE), self._reopening:
                 pass
 
     def end(self, reason: str) -> None:
@@ -111,12 +104,20 @@ class Link:
             self._line.close()
             self._line = None
 
-    async def _open(self) -> None:
+    async def _open(self, limit: float | None = None) -> None:
+        try:
+            async with clock.timeout(limit):
+                await self._greet()
+        except TimeoutError:
+            await self._dialer.transport.close()
+            raise
+
+    async def _greet(self) -> None:
         line = await self._dialer.dial("attach")
         try:
             line.send((0, "hello", self._hello(self.connections == 0)))
             try:
-                async with asyncio.timeout(OPENING_TIME):
+                async with clock.timeout(OPENING_TIME):
                     kind, *_, detail = await line.receive()
             except EOFError:
                 raise SiteError(await line.failure()) from None
@@ -181,20 +182,20 @@ class Link:
                 raise _Final(f"the machine cannot be understood: {error}") from None
 
     async def _reconnect(self, silent_for: float) -> None:
-        since = time.monotonic() - silent_for
+        since = clock.awake() - silent_for
         noticed = False
-        for failures in itertools.count():
-            await asyncio.sleep(back_off(failures))
-            left = self._silence - (time.monotonic() - since) if self._silence else None
+
+        def time_left() -> float:
+            return max(since + (self._silence or FOR_EVER), self._excused_until) - clock.awake()
+
+        for pause in backoff(RECONNECT_WAITS, FOR_EVER):
+            await asyncio.sleep(pause)
             try:
-                async with asyncio.timeout(None if left is None else max(left, _LEAST_TIME_TO_CONNECT)):
-                    async with self._reopening:
-                        await self._open()
+                async with self._reopening:
+                    await self._open(min(max(time_left(), _LEAST_TIME_TO_CONNECT), 2 * OPENING_TIME))
             except BROKEN as error:
-                if isinstance(error, TimeoutError):
-                    await self._dialer.transport.close()
-                waited, why = time.monotonic() - since, why_broken(error)
-                if self._silence and waited >= self._silence:
+                waited, why = clock.awake() - since, why_broken(error)
+                if time_left() <= 0:
                     raise _Final(f"no answer for {self._silence:g} seconds: {why}") from None
                 if waited >= _NOTICE_AFTER and not noticed:
                     noticed = True

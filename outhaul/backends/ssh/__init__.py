@@ -10,6 +10,7 @@ from outhaul.backends.runner_site import RunnerSite, measure
 from outhaul.backends.ssh.connect import Connection, Login
 from outhaul.backends.ssh.transport import SshTransport
 from outhaul.errors import BadInput
+from outhaul.retry import backoff, retry
 from outhaul.spec.targets import SshTarget
 from outhaul.values import Offer
 
@@ -76,7 +77,7 @@ class SshBackend(Backend):
     async def _survey_host(self, host: str) -> Offer | str:
         transport = SshTransport(partial(self._login.connect, host))
         try:
-            shape = await measure(transport, self._target.python)
+            shape = await retry(lambda: measure(transport, self._target.python), backoff([1.0], patience=0))
         except SiteError as error:
             return f"{host}: {str(error).removeprefix(f'cannot connect to {host}: ')}"
         finally:

@@ -10,7 +10,7 @@ from outhaul.backends.vm import user_data
 from outhaul.backends.vm.cloud import Cloud
 from outhaul.backends.vm.machine import FORMAT, Machine, check_account
 from outhaul.backends.vm.provider import Owner, Provider
-from outhaul.backends.vm.site import VmSite
+from outhaul.backends.vm.site import VmSite, power_off_after
 from outhaul.errors import BadInput
 from outhaul.spec.targets.vm import VmTarget
 from outhaul.values import Offer, Shape
@@ -47,9 +47,8 @@ class VmBackend(Backend):
             raise BadInput(str(error), place="target", remedy=remedy) from None
         shape = Shape(target.slots or nominal.cores, usable_memory(nominal.memory), nominal.gpus)
         price = target.price_per_hour or 0.0
-        return self.offers(
-            Offer(ON_DEMAND, shape, target.max_machines, target.min_machines, target.idle, price)
-        )
+        offer = Offer(ON_DEMAND, shape, target.max_machines, target.min_machines, target.idle, price)
+        return self.offers(offer._replace(stops_after=power_off_after(target)))
 
     async def rejoin(self, records: Sequence[Mapping[str, Any]]) -> None:
         for record in records:

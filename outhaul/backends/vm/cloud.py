@@ -3,32 +3,28 @@
 import asyncio
 import contextlib
 import logging
-import random
-import time
 from collections.abc import Awaitable, Callable, Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from typing import TypeVar
 
+from outhaul import clock
 from outhaul.backends.base import Resource, SiteError
 from outhaul.backends.vm.provider import VM, Busy, Owner, Provider, Refused, Status
 from outhaul.errors import OuthaulError, describe
+from outhaul.retry import FOR_EVER, backoff, retry
 from outhaul.spec.targets.vm import VmTarget
 
 T = TypeVar("T")
 log = logging.getLogger(__name__)
 
-FIRST_GAP = 1.0
-LONGEST_GAP = 10.0
+GAPS = (1.0, 2.0, 4.0, 8.0, 10.0)
 SHORTEST_GAP = 0.25
 """Between two polls, however many machines are in a hurry."""
 
 
-def gaps(first: float = FIRST_GAP) -> Iterator[float]:
-    gap = first
-    while True:
-        yield gap * random.uniform(0.8, 1.0)
-        gap = min(2 * gap, LONGEST_GAP)
+def gaps() -> Iterator[float]:
+    return backoff(GAPS, FOR_EVER)
 
 
 class Cloud:
@@ -53,16 +49,8 @@ class Cloud:
 
     async def persist(self, call: Callable[[], Awaitable[T]]) -> T:
         """Repeat something while the cloud is busy, for as long as the target's `patience`."""
-        deadline = time.monotonic() + self._target.patience
-        pauses = gaps(FIRST_GAP / 2)
-        while True:
-            try:
-                return await call()
-            except Busy as error:
-                if time.monotonic() >= deadline:
-                    raise
-                log.info("trying again: %s", error)
-            await asyncio.sleep(next(pauses))
+        pauses = backoff((0.5, *GAPS), self._target.patience)
+        return await retry(call, pauses, lambda error: isinstance(error, Busy))
 
     async def ask(self, function: Callable[..., T], *arguments: object) -> T:
         """A provider's method that is safe to repeat."""
@@ -78,7 +66,7 @@ class Cloud:
         if known and resource.kind == VM:
             self.hurry()
             try:
-                async with asyncio.timeout(self._target.boot_timeout):
+                async with clock.timeout(self._target.boot_timeout):
                     while (status := await self.patient_status(resource.id)) and status.state != "gone":
                         if status.deleted and status.state != "ending" and not await self._purge(resource.id):
                             break

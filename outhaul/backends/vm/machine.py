@@ -16,6 +16,7 @@ from collections.abc import AsyncIterator, Callable, Mapping
 from functools import partial
 from typing import Any
 
+from outhaul import clock
 from outhaul.backends.base import NoCapacity, Resource, SiteError, SiteGone
 from outhaul.backends.vm.cloud import Cloud, gaps
 from outhaul.backends.vm.provider import VM, Full, Launch, Owner, Refused, Status
@@ -79,16 +80,17 @@ class Machine:
 
     async def bring_up(self) -> bool:
         """Return once the cloud says that it runs, starting it if need be. Say if it has just booted."""
-        booted = started = False
+        booted, asked_at = False, None
         async with self._limit("start"):
             self._cloud.hurry()
             while (status := await self.observe()).state != "running":
                 self.check(status)
-                if status.state == "stopped" and not started:
+                # After another sleep, it may have started and stopped again unseen.
+                if status.state == "stopped" and asked_at != (slept := clock.slept()):
                     # Its disk may hold hours of work, so room for it is worth waiting for.
                     with contextlib.suppress(Full):
                         await self._cloud.ask(self._provider.start, self.id)
-                        started = True
+                        asked_at = slept
                         self._cloud.hurry()
                 booted = True
         return booted
@@ -148,7 +150,7 @@ class Machine:
     @contextlib.asynccontextmanager
     async def _limit(self, verb: str) -> AsyncIterator[None]:
         try:
-            async with asyncio.timeout(self._target.boot_timeout):
+            async with clock.timeout(self._target.boot_timeout):
                 yield
         except TimeoutError:
             raise SiteError(f"the VM did not {verb} in {self._target.boot_timeout:g} seconds") from None
@@ -199,7 +201,7 @@ class Machine:
     async def _adopt(self, seconds: float) -> None:
         """Look for this machine's VM, for up to this long."""
         deadline = time.monotonic() + seconds
-        for pause in gaps(0.5):
+        for pause in gaps():
             last_look = time.monotonic() >= deadline
             for resource in await self._cloud.ask(self._provider.find, self._owner):
                 if resource.kind == VM:

@@ -1,8 +1,8 @@
 """Asking a VM how the target's `setup` has gone."""
 
-import asyncio
 from typing import NamedTuple
 
+from outhaul import clock
 from outhaul.backends.base import SiteError
 from outhaul.backends.runner_site import Transport
 from outhaul.backends.vm.user_data import SETUP_LOG, SETUP_STATUS, TIMED_OUT
@@ -33,7 +33,7 @@ class Setup(NamedTuple):
 async def look_at_setup(transport: Transport, timeout: float) -> Setup | Exception:
     """How it stands, or why the VM could not be asked."""
     try:
-        async with asyncio.timeout(timeout):
+        async with clock.timeout(timeout):
             channel = await transport.open(["bash", "-c", SCRIPT])
             try:
                 while not (line := await channel.readline()).startswith(MARK.encode()):

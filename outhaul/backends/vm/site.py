@@ -2,19 +2,20 @@
 
 import asyncio
 import contextlib
-import time
 from collections.abc import Sequence
 
-from outhaul.backends.base import Context, Gone, Notice, Silent, SiteError
+from outhaul import clock
+from outhaul.backends.base import Context, Gone, Notice, Rejoined, Silent, SiteError, SiteGone
 from outhaul.backends.runner_site import RunnerSite
 from outhaul.backends.ssh.connect import Connection, Login, connect_pinned
 from outhaul.backends.ssh.transport import SshTransport
 from outhaul.backends.vm import user_data
-from outhaul.backends.vm.cloud import Cloud, gaps
+from outhaul.backends.vm.cloud import Cloud
 from outhaul.backends.vm.machine import Machine
-from outhaul.backends.vm.provider import Status
+from outhaul.backends.vm.provider import Busy, Status
 from outhaul.backends.vm.setup import look_at_setup
 from outhaul.errors import OuthaulError, describe
+from outhaul.retry import FOR_EVER, backoff
 from outhaul.spec.targets.ssh import Host
 from outhaul.spec.targets.vm import VmTarget
 
@@ -22,7 +23,7 @@ STARTS = 3
 FAILED_POLLS_BEFORE_NOTICE = 2
 
 
-def _power_off_after(target: VmTarget) -> float | None:
+def power_off_after(target: VmTarget) -> float | None:
     """An idle controller only pings, so a shorter time than three pings take would not notice it."""
     return max(target.power_off_after, min(15.0, target.silence / 2)) if target.power_off_after else None
 
@@ -49,7 +50,7 @@ class VmSite(RunnerSite):
             slots=slots,
             python=target.python,
             silence=target.silence,
-            power_off_after=_power_off_after(target),
+            power_off_after=power_off_after(target),
             power_off_command=("sudo", "-n", user_data.POWER_OFF),
             watch_spot_url=spot_metadata,
         )
@@ -59,6 +60,13 @@ class VmSite(RunnerSite):
         self._target = target
         self._guard: asyncio.Task[Status] | None = None
         self._reached = False
+        self._in_service = False
+        self._slept = clock.slept()
+        """How long the controller had slept when the runner last answered."""
+        self._ran_on = True
+        """Whether the VM has run ever since."""
+        self._ping: tuple[float, asyncio.Future[object]] | None = None
+        """One that was sent after the controller had slept for this long."""
 
     @property
     def address(self) -> str:
@@ -71,8 +79,8 @@ class VmSite(RunnerSite):
             if attempts:
                 raise SiteError(f"{machine.name} was sent jobs, but its record names no VM")
             await machine.create()
-        # A VM may power itself off just as a controller comes back for it.
-        for _ in range(STARTS):
+        # A VM may power itself off just as a controller comes back for it, or during a sleep.
+        for _ in backoff([0] * STARTS):
             booted = await machine.bring_up() or not machine.record.get("ready")
             status = await self._enter(
                 attempts, self._target.boot_timeout if booted else self._target.silence
@@ -80,6 +88,7 @@ class VmSite(RunnerSite):
             if status is None:
                 machine.update(ready=True)
                 return
+            self._ran_on = False
             machine.check(status)
         raise SiteError(f"{machine.id} keeps stopping")
 
@@ -116,6 +125,7 @@ class VmSite(RunnerSite):
             starting.cancel()
             await asyncio.wait([starting])
         if not guard.done() and starting.exception() is None:
+            self._in_service = True
             guard.add_done_callback(self._report_loss)
             return None
         error = None if starting.cancelled() else starting.exception()
@@ -133,11 +143,11 @@ class VmSite(RunnerSite):
 
     async def _await_setup(self, patience: float) -> None:
         """Wait until SSH answers, and then for as long as `setup` may take."""
-        began = answered = time.monotonic()
-        pauses = gaps(0.1)
+        began = answered = clock.awake()
+        pauses = backoff((0.1, 0.2, 0.4, 0.8, 1.6, 3.0), FOR_EVER)
         while True:
             setup = await look_at_setup(self._transport, min(40.0, patience + 10))
-            now = time.monotonic()
+            now = clock.awake()
             if isinstance(setup, Exception):
                 await self._transport.close()
                 if now - answered > patience:
@@ -145,7 +155,7 @@ class VmSite(RunnerSite):
                         f"SSH did not answer for {patience:g} seconds ({describe(setup)}). Check that "
                         "the image has cloud-init, and that this computer can reach the VM's SSH port"
                     )
-                await asyncio.sleep(min(next(pauses), 3))
+                await asyncio.sleep(next(pauses))
             elif setup.code is not None:
                 return setup.check()
             elif now - began > self._target.boot_timeout + self._target.setup_timeout:
@@ -160,14 +170,63 @@ class VmSite(RunnerSite):
             try:
                 status = await self._machine.observe(patient=False)
             except (OuthaulError, OSError) as error:
+                if isinstance(error, Busy) and self._missed_something():
+                    # It is probably this computer that has no network yet.
+                    self._excuse(self._target.silence)
                 failures += 1
                 if failures == FAILED_POLLS_BEFORE_NOTICE:
                     self._take([Notice(f"cannot ask the cloud about it, and jobs go on meanwhile: {error}")])
                 await asyncio.sleep(0.1)
                 continue
             failures = 0
+            if status.state in ("stopping", "stopped") and (self._missed_something() or self._is_waking()):
+                status = await self._restart()
+            elif status.state == "running" and self._missed_something():
+                self._rejoin()
             if status.state not in ("running", "starting"):
                 return status
+
+    def _missed_something(self) -> bool:
+        """Whether the controller has slept since the runner last answered."""
+        return self._in_service and clock.slept() > self._slept
+
+    def _is_waking(self) -> bool:
+        """A runner still answers for a moment after it has asked for the VM to be powered off."""
+        return self._in_service and clock.is_waking()
+
+    def _excuse(self, seconds: float) -> None:
+        assert self._link
+        self._link.excuse(seconds)
+
+    async def _restart(self) -> Status:
+        """Start a VM that powered itself off for want of a controller. Calls under way see an outage."""
+        self._take([Notice("it powered itself off while the controller slept, and is being started again")])
+        self._ran_on = False
+        self._excuse(FOR_EVER)
+        await self._transport.close()
+        try:
+            await self._machine.bring_up()
+        except (OuthaulError, OSError) as error:
+            return Status("gone" if isinstance(error, SiteGone) else "stopped", describe(error))
+        self._excuse(self._target.boot_timeout)
+        return Status("starting")
+
+    def _rejoin(self) -> None:
+        """Only the answer to a ping that was sent after the sleep shows that the runner is still there."""
+        assert self._link
+        if self._ping is None or self._ping[0] < clock.slept():
+            answer: asyncio.Future[object] = asyncio.get_running_loop().create_future()
+            answer.add_done_callback(self._after_ping)
+            self._ping = clock.slept(), answer
+            self._link.tell("ping", None, answer)
+        elif self._ping[1].done():
+            self._take([Rejoined(int(self._ran_on))])
+            self._slept, self._ran_on = self._ping[0], True
+            self._excuse(0)
+
+    def _after_ping(self, answer: asyncio.Future[object]) -> None:
+        if answer.exception() is None:
+            self._cloud.hurry()
 
     def _report_loss(self, guard: asyncio.Task[Status]) -> None:
         if guard is self._guard and not guard.cancelled():
@@ -175,7 +234,7 @@ class VmSite(RunnerSite):
             self.end((Gone if status.state in ("ending", "gone") else Silent)(status.reason))
 
     def _dismiss_guard(self) -> None:
-        guard, self._guard = self._guard, None
+        guard, self._guard, self._in_service, self._ping = self._guard, None, False, None
         if guard:
             guard.cancel()
 
