@@ -2,6 +2,7 @@
 
 from outhaul.core import events, jobs, supply
 from outhaul.core.events import Collect, DropCheckpoint, Forget, Say, Signal
+from outhaul.core.machine_states import OPEN
 from outhaul.core.records import (
     ACTIVE,
     ATTEMPT_TRANSITIONS,
@@ -37,7 +38,7 @@ def account(state: State, attempt: Attempt, sign: int) -> None:
         machine.uncollected += sign
     if current in ACTIVE:
         machine.active += sign
-        if machine.phase == "open":
+        if machine.state in OPEN:
             state.active += sign
 
 
@@ -125,7 +126,7 @@ def steer(state: State, attempt: Attempt) -> None:
         verb = "pause"
     else:
         verb = "thaw"
-        attempt.thawing = attempt.state == "frozen" and attempt.machine.state != "starting"
+        attempt.thawing = attempt.state == "frozen" and attempt.machine.public_state != "starting"
         machine = attempt.machine
         if attempt.state == "sent" and (
             state.halted or machine.leaving or not machine.accepts(attempt.demand)
@@ -220,11 +221,11 @@ def on_ended(state: State, event: events.AttemptEnded) -> None:
             return
         if attempt.outcome == "succeeded" and _wants_late_result(state, job):
             _take_over(state, attempt)
-    if attempt.machine.phase == "open":
+    if attempt.machine.state in OPEN:
         attempt.fetching = True
         state.decisions.append(Collect(attempt))
     else:
-        attempt.machine.reopen = True
+        state.to_revisit.add(attempt.machine)
     jobs.refresh(state, job)
 
 
@@ -320,7 +321,7 @@ def _succeed(state: State, job: Job) -> None:
         jobs.keep_checkpoint(state, job, None, 0.0)
     jobs.finish(state, job, "succeeded")
     for stray in list(state.strays.get(job, ())):
-        if stray.machine.phase == "open" and stray.state != "held":
+        if stray.machine.state in OPEN and stray.state != "held":
             steer(state, stray)
         else:
             settle(state, stray, "replaced")

@@ -2,6 +2,7 @@
 
 from outhaul.core import attempts
 from outhaul.core.events import Say
+from outhaul.core.machine_states import SERVING
 from outhaul.core.records import OCCUPYING
 from outhaul.core.state import State
 from outhaul.values import Offer
@@ -24,7 +25,7 @@ def affordable(state: State, offer: Offer) -> int:
     spent, rate = _spending(state)
     bearable_rate = (state.run.budget - spent) / (2 * WIND_DOWN_SECONDS)
     more = int(min((bearable_rate - rate) * 3600 / offer.price, offer.most))
-    serving = any(m.phase == "open" and not m.leaving and not m.frozen for m in state.machines.values())
+    serving = any(m.state in SERVING and not m.frozen for m in state.machines.values())
     return max(more, 0 if serving else 1)
 
 

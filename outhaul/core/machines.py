@@ -2,15 +2,26 @@
 
 from outhaul.core import attempts, events, jobs, sleep, supply
 from outhaul.core.events import Open, Retire, Say
-from outhaul.core.records import ACTIVE, FINAL, Attempt, Machine, MachineState
+from outhaul.core.machine_states import ATTENDED, BOOTING, DESTROYED, OPEN, TRANSITIONS, MachineState
+from outhaul.core.records import ACTIVE, FINAL, Attempt, Machine
 from outhaul.core.state import State
 from outhaul.values import Offer
 
 TEARDOWN_RETRY_SECONDS = 120.0
+_DRAINED: dict[MachineState, MachineState] = {
+    "starting": "recovering",
+    "ready": "draining",
+    "found_ready": "found_draining",
+}
 
 
-def set_state(state: State, machine: Machine, to: MachineState) -> None:
+def move(state: State, machine: Machine, to: MachineState) -> None:
+    before = machine.state
+    if to not in TRANSITIONS[before]:
+        raise AssertionError(f"{machine.id} cannot go from {before} to {to}")
     machine.state = to
+    state.opened += (to in ATTENDED) - (before in ATTENDED)
+    state.active += machine.active * ((to in OPEN) - (before in OPEN))
     state.changes.machines.add(machine)
     state.touched[machine.id] = machine
 
@@ -23,16 +34,20 @@ def bill(state: State, machine: Machine, nodes: int) -> None:
 def launch(state: State, offer: Offer) -> None:
     machine = Machine(f"{state.run.id}-m{len(state.machines) + 1}", offer, state.now)
     state.machines[machine.id] = state.supplies[offer.name].machines[machine.id] = machine
-    open_machine(state, machine)
-
-
-def open_machine(state: State, machine: Machine) -> None:
-    machine.reopen = False
-    machine.note = machine.idle_since = None
-    machine.phase = "open"
     state.opened += 1
-    state.active += machine.active
-    set_state(state, machine, "starting")
+    _open(state, machine)
+
+
+def reopen(state: State, machine: Machine) -> None:
+    move(state, machine, "recovering" if machine.leaving else "starting")
+    state.to_revisit.discard(machine)
+    machine.note = machine.idle_since = None
+    _open(state, machine)
+
+
+def _open(state: State, machine: Machine) -> None:
+    state.changes.machines.add(machine)
+    state.touched[machine.id] = machine
     if not machine.offer.nodes:
         bill(state, machine, 1)
     for attempt in machine.attempts.values():
@@ -51,32 +66,25 @@ def _is_welcome_back(attempt: Attempt) -> bool:
 
 
 def retire(state: State, machine: Machine) -> None:
-    if machine.phase == "open":
-        state.active -= machine.active
-    else:
-        state.opened += 1
-    machine.phase = "retiring"
     for attempt in machine.ahead.values():
         attempts.release_thief(state, attempt)
-    if machine.state != "lost":
-        set_state(state, machine, "draining")
-    state.touched[machine.id] = machine
+    move(state, machine, "lost" if machine.state == "lost_stuck" else "retiring")
     state.decisions.append(Retire(machine))
 
 
 def drain(state: State, machine: Machine) -> None:
     machine.leaving = True
     state.changes.machines.add(machine)
-    if machine.state == "ready":
-        set_state(state, machine, "draining")
+    if machine.state in _DRAINED:
+        move(state, machine, _DRAINED[machine.state])
     attempts.withdraw_queue(state, machine)
     state.review = True
 
 
 def on_ready(state: State, event: events.MachineReady) -> None:
     machine = state.machines[event.machine]
-    if machine.state == "starting":
-        set_state(state, machine, "draining" if machine.leaving else "ready")
+    if machine.state in BOOTING:
+        move(state, machine, "ready" if machine.state == "starting" else "draining")
         for attempt in machine.attempts.values():
             if attempt.state == "held":
                 # Only now, so that a machine that cannot be restarted does not make a finished job run again.
@@ -87,15 +95,15 @@ def on_ready(state: State, event: events.MachineReady) -> None:
 
 def on_failed(state: State, event: events.MachineFailed) -> None:
     machine = state.machines[event.machine]
-    if machine.phase != "open" or (machine.leaving and machine.state != "starting"):
+    if machine.state not in OPEN or machine.state == "draining":
         return
-    if machine.state == "starting" and machine.attempts:
+    if machine.state in BOOTING and machine.attempts:
         on_silent(state, events.MachineSilent(machine.id, event.reason))
         return
     machine.note = event.reason
-    if not (machine.absence and machine.state == "starting"):
+    if not (machine.absence and machine.state in BOOTING):
         supply.failed(state, machine, event.reason, capacity=event.capacity)
-    if machine.state == "starting":
+    if machine.state in BOOTING:
         if event.capacity:
             machine.cost, machine.nodes, machine.absence = 0.0, 0, None
         retire(state, machine)
@@ -110,17 +118,15 @@ def _abandon(state: State, machine: Machine, reason: str, *, gone: bool) -> None
     blameless = gone and machine.absence is not None
     if blameless:
         sleep.end_absence(state, machine, 0)
-    elif (
-        not machine.proven and machine.phase == "open" and (machine.state == "ready" or not machine.attempts)
-    ):
+    elif not machine.proven and machine.state in OPEN and (machine.state == "ready" or not machine.attempts):
         supply.failed(state, machine, reason)
     elif gone:
         supply.lost(state, machine)
-    if gone:
-        set_state(state, machine, "lost")
-        bill(state, machine, 0)
-    if machine.phase == "open":
+    if machine.state != "retiring":
         retire(state, machine)
+    if gone:
+        move(state, machine, "lost")
+        bill(state, machine, 0)
     for attempt in list(machine.attempts.values()):
         job, current = attempt.job, attempt.job.current == attempt.id
         attempt.fetching = False
@@ -145,21 +151,21 @@ def _abandon(state: State, machine: Machine, reason: str, *, gone: bool) -> None
 
 def on_lost(state: State, event: events.MachineLost) -> None:
     machine = state.machines[event.machine]
-    if machine.closed is None and machine.state != "lost":
+    if machine.public_state not in ("lost", "terminated"):
         state.decisions.append(Say(f"{machine.id} is lost: {event.reason}", "machine.lost", machine.id))
         _abandon(state, machine, event.reason, gone=True)
 
 
 def on_silent(state: State, event: events.MachineSilent) -> None:
     machine = state.machines[event.machine]
-    if machine.phase == "open":
+    if machine.state in OPEN:
         state.decisions.append(Say(f"{machine.id} does not answer: {event.reason}"))
         _abandon(state, machine, event.reason, gone=False)
 
 
 def on_plugin_broken(state: State, event: events.PluginBroken) -> None:
     machine = state.machines[event.machine]
-    if event.plugin in machine.broken or machine.phase != "open":
+    if event.plugin in machine.broken or machine.state not in OPEN:
         return
     machine.broken.add(event.plugin)
     state.decisions.append(Say(f"{machine.id}: {event.reason}"))
@@ -178,34 +184,31 @@ def on_plugin_broken(state: State, event: events.PluginBroken) -> None:
 
 def on_bills(state: State, event: events.MachineBills) -> None:
     machine = state.machines[event.machine]
-    if machine.phase == "open":
+    if machine.state in OPEN:
         bill(state, machine, event.nodes)
 
 
-def _close(state: State, machine: Machine) -> None:
+def _close(state: State, machine: Machine, to: MachineState) -> None:
     sleep.end_absence(state, machine, 0)
-    machine.phase = "closed"
-    state.opened -= 1
-    state.touched[machine.id] = machine
-    state.changes.machines.add(machine)
+    move(state, machine, to)
     # Its place in the pool may be free now.
     state.review |= bool(state.ready)
 
 
 def on_held(state: State, event: events.MachineHeld) -> None:
     machine = state.machines[event.machine]
-    _close(state, machine)
-    if machine.state != "lost":
-        set_state(state, machine, "held")
+    kept: MachineState = "held" if event.error is None else "stuck"
+    _close(state, machine, "lost_stuck" if machine.state == "lost" else kept)
     if not event.bills:
         bill(state, machine, 0)
     if event.error is not None:
-        machine.stuck_until = state.now + TEARDOWN_RETRY_SECONDS
+        machine.retry_at = state.now + TEARDOWN_RETRY_SECONDS
+        state.to_revisit.discard(machine)
         machine.note = f"could not be torn down: {event.error}"
     elif machine.frozen and not machine.note:
         machine.note = "keeps frozen jobs"
     if any(a.state in ACTIVE and a.job.current == a.id for a in machine.attempts.values()):
-        machine.reopen = True
+        state.to_revisit.add(machine)
     if machine.attempts or event.error is not None:
         # A pause that the user asked for is nothing to raise an alarm about.
         paused = event.error is None and all(a.state == "frozen" for a in machine.attempts.values())
@@ -215,28 +218,26 @@ def on_held(state: State, event: events.MachineHeld) -> None:
 
 def on_destroyed(state: State, event: events.MachineDestroyed) -> None:
     machine = state.machines[event.machine]
-    _close(state, machine)
-    if machine.state != "lost":
-        set_state(state, machine, "terminated")
+    _close(state, machine, "lost_removed" if machine.state == "lost" else "terminated")
     bill(state, machine, 0)
-    machine.closed = state.now
+    machine.destroyed_at = state.now
     del state.supplies[machine.offer.name].machines[machine.id]
 
 
 def on_down(state: State, event: events.Down) -> None:
     machine = state.machines.get(event.machine)
-    if machine is None or machine.closed is not None:
+    if machine is None or machine.state in DESTROYED:
         return
-    machine.stuck_until = None
+    if machine.state not in OPEN:
+        state.to_revisit.add(machine)
     if machine.offer.static:
         host = state.supplies[machine.offer.name]
         host.taken_down, host.fault = True, "it was taken down"
     drain(state, machine)
     state.touched[machine.id] = machine
     if not event.discard:
-        machine.reopen = machine.phase != "open"
         return
-    if machine.phase == "open":
+    if machine.state in OPEN:
         retire(state, machine)
     for attempt in list(machine.attempts.values()):
         job, never_started = attempt.job, attempt.id in machine.ahead

@@ -30,7 +30,7 @@ def queue_depth(machine: Machine) -> int:
 def classify(state: State, machine: Machine) -> None:
     """Put a machine that has changed in the sets that describe it now."""
     name, offer = machine.id, machine.offer
-    ready = machine.state == "ready" and machine.phase == "open"
+    ready = machine.state == "ready"
     if offer.nodes:
         hungry, roomy = ready, False
     else:

@@ -5,6 +5,7 @@ from typing import Any
 
 from outhaul.core import attempts, budget, events, jobs, machines, placement, scaling, sleep, wishes
 from outhaul.core.events import Check, Decision, Event
+from outhaul.core.machine_states import ATTENDED, DESTROYED, FOUND
 from outhaul.core.records import FINAL, Attempt, Job, Machine, Need, RunState
 from outhaul.core.state import Gate, RunRecord, State, Supply
 from outhaul.values import Offer
@@ -32,9 +33,9 @@ def restore(
             state.gates_of.setdefault(member, []).append(gate)
     for machine in all_machines:
         state.machines[machine.id] = machine
-        if machine.closed is None:
+        if machine.state not in DESTROYED:
             state.supplies[machine.offer.name].machines[machine.id] = machine
-            machine.reopen = True
+            state.to_revisit.add(machine)
     for attempt in unsettled:
         state.attempts[attempt.id] = attempt.machine.attempts[attempt.id] = attempt
         attempts.account(state, attempt, +1)
@@ -142,11 +143,11 @@ def _review(state: State) -> None:
     budget.enforce(state)
     for machine in scaling.live(state):
         # Machines that an earlier controller left come first, so that none is started needlessly.
-        if machine.phase == "closed":
+        if machine.state not in ATTENDED:
             scaling.shrink(state, machine)
     scaling.judge_queues(state)
     pool = scaling.live(state)
-    _feed(state, [*(m for m in state.touched.values() if m.closed is not None), *pool])
+    _feed(state, [*(m for m in state.touched.values() if m.state in DESTROYED), *pool])
     scaling.grow(state)
     _let_go(state, pool)
     _has_lulled(state)  # Notes the lull that this review has dealt with.
@@ -174,7 +175,7 @@ def _feed(state: State, pool: Sequence[Machine]) -> None:
 
 def _let_go(state: State, pool: Sequence[Machine]) -> None:
     for machine in pool:
-        if machine.phase == "closed" or not machine.active:
+        if machine.state not in ATTENDED or not machine.active:
             scaling.shrink(state, machine)
             placement.classify(state, machine)
     state.touched.clear()
@@ -184,7 +185,7 @@ def _outcome(state: State) -> RunState:
     counts = state.counts
     kept = scaling.live(state)
     unfinished = len(state.jobs) - sum(counts[final] for final in FINAL)
-    if any(machine.state not in ("held", "lost") for machine in kept):
+    if any(machine.state in FOUND for machine in kept):
         return "interrupted"
     if any(not m.attempts or any(a.state != "frozen" for a in m.attempts.values()) for m in kept):
         return "held"

@@ -4,6 +4,7 @@ from dataclasses import dataclass, field
 from functools import lru_cache
 from typing import Literal, NamedTuple
 
+from outhaul.core.machine_states import PUBLIC, MachineState, PublicState
 from outhaul.values import Offer, Outcome, Shape
 
 JobState = Literal[
@@ -13,7 +14,6 @@ JobState = Literal[
 RunState = Literal[
     "running", "interrupted", "paused", "held", "cancelling", "succeeded", "failed", "cancelled"
 ]
-MachineState = Literal["starting", "ready", "draining", "held", "lost", "terminated"]
 AttemptState = Literal[
     "sent", "running", "frozen", "ended", "held",
     "collected", "withdrawn", "replaced", "discarded", "lost",
@@ -117,8 +117,9 @@ class Machine:
     offer: Offer
     created: float
     state: MachineState = "starting"
+    """Only `machines.move` changes it. The ledger keeps `public_state`."""
     note: str | None = None
-    closed: float | None = None
+    destroyed_at: float | None = None
     """When all that it was made of had been removed."""
     cost: float = 0.0
     """What it had cost at `billed_at`."""
@@ -126,7 +127,7 @@ class Machine:
     nodes: int = 0
     """How many nodes bill now."""
     leaving: bool = False
-    """It takes no more jobs, whichever controller finds it."""
+    """It is never to take jobs again, so after any hold or `resume` it is `recovering`, not `starting`."""
     # Not stored
     attempts: dict[int, "Attempt"] = field(default_factory=dict)
     """Those that are not settled."""
@@ -146,16 +147,17 @@ class Machine:
     idle_since: float | None = None
     broken: set[str] = field(default_factory=set)
     """The plugins that could not be staged on it."""
-    phase: Literal["closed", "open", "retiring"] = "closed"
-    """Whether this controller is working with it."""
-    reopen: bool = False
     proven: bool = False
     """It has been seen to start a job."""
-    stuck_until: float | None = None
-    """This controller has failed to destroy it, and may try again then."""
+    retry_at: float = 0.0
+    """When to try again to destroy one that is stuck."""
     absence: Absence | None = None
     last_end: float = 0.0
     """When a job last ended on it."""
+
+    @property
+    def public_state(self) -> PublicState:
+        return PUBLIC[self.state]
 
     def cost_at(self, now: float) -> float:
         return self.cost + self.nodes * self.offer.price * max(now - self.billed_at, 0) / 3600

@@ -5,6 +5,7 @@ from collections import Counter
 from outhaul.core import budget, jobs, machines, supply
 from outhaul.core.attempts import is_meant_frozen
 from outhaul.core.events import Say
+from outhaul.core.machine_states import ATTENDED, BOOTING, DESTROYED, OPEN, SERVING, STUCK
 from outhaul.core.records import Demand, Machine
 from outhaul.core.state import State, Supply
 from outhaul.values import Shape
@@ -40,8 +41,7 @@ def grow(state: State) -> None:
     if not pending:
         return
     for machine in live(state):
-        coming = machine.state == "starting" and machine.phase == "open" and not machine.leaving
-        if pending and (coming or machine.id in state.hungry):
+        if pending and (machine.state == "starting" or machine.id in state.hungry):
             room = machine.offer.shape if machine.offer.nodes else machine.without(machine.load)
             _absorb(pending, room, frozenset(machine.broken), machine.offer.nodes)
     for source in sorted(state.supplies.values(), key=lambda source: source.offer.fallback):
@@ -60,12 +60,12 @@ def live(state: State) -> list[Machine]:
 
 def _hope(state: State, source: Supply, demand: Demand) -> bool:
     """Whether a machine of this offer, now or later, could run this without the user's help."""
-    if any(m.phase == "open" and not m.leaving and m.accepts(demand) for m in source.machines.values()):
+    if any(m.state in SERVING and m.accepts(demand) for m in source.machines.values()):
         return True
     if not supply.is_allowed(state, source) or not demand.plugins.isdisjoint(source.broken):
         return False
     pool = supply.pool(state, source)
-    kept = sum(bool(m.frozen) or (m.phase == "closed" and supply.takes_place(m)) for m in pool)
+    kept = sum(bool(m.frozen) or (m.state not in ATTENDED and supply.takes_place(m)) for m in pool)
     return kept < source.offer.most
 
 
@@ -108,24 +108,25 @@ def is_quiet(state: State) -> bool:
 
 def shrink(state: State, machine: Machine) -> None:
     """Retire the machine if it is no longer needed, or reopen it if it is needed again."""
-    if machine.phase == "closed":
+    if machine.state not in ATTENDED:
         _revisit(state, machine)
-    elif machine.phase == "open" and not (machine.active or machine.promised) and _is_spare(state, machine):
+    elif machine.state in OPEN and not (machine.active or machine.promised) and _is_spare(state, machine):
         machines.retire(state, machine)
 
 
 def _revisit(state: State, machine: Machine) -> None:
-    if machine.closed is not None or state.only not in (None, machine.id):
+    if machine.state in DESTROYED or state.only not in (None, machine.id):
         return
-    if machine.stuck_until is not None:
-        # Only while the run goes on, as otherwise it would never end.
-        if state.now < machine.stuck_until or not state.active:
-            return
-        machine.stuck_until = None
-    if machine.attempts and not machine.reopen:
+    # One that is stuck is tried again only while the run goes on, as otherwise the run would never end.
+    waits = machine.attempts or (
+        machine.state in STUCK and (state.now < machine.retry_at or not state.active)
+    )
+    if waits and machine not in state.to_revisit:
         return
     # One that an earlier controller was starting, or had ready, is put to work if there is any.
-    in_service = machine.state in ("starting", "ready") and not machine.leaving and not state.halted
+    in_service = (
+        machine.state in ("found_starting", "found_ready") and not machine.leaving and not state.halted
+    )
     if not (machine.attempts or (in_service and state.expected)):
         machines.retire(state, machine)
         return
@@ -133,19 +134,19 @@ def _revisit(state: State, machine: Machine) -> None:
     if not supply.takes_place(machine) and supply.in_use(state, source) >= machine.offer.most:
         # Another has taken its place, so it is started only to give up its files.
         machine.leaving = True
-    machines.open_machine(state, machine)
+    machines.reopen(state, machine)
 
 
 def _is_spare(state: State, machine: Machine) -> bool:
     """Whether to let go of a machine on which nothing moves."""
-    if machine.state == "starting" and machine.attempts:
+    if machine.state in BOOTING and machine.attempts:
         return False
     if machine.frozen:
         if not all(is_meant_frozen(a) for a in machine.attempts.values() if a.state == "frozen"):
             return False
         # Keep it at hand while the run goes on, as its jobs may be resumed.
-        return machine.leaving or is_quiet(state)
-    if machine.leaving or state.halted or is_quiet(state):
+        return machine.state not in SERVING or is_quiet(state)
+    if machine.state not in SERVING or state.halted or is_quiet(state):
         return True
     offer = machine.offer
     if machine.state == "ready" and machine.idle_since is None:
@@ -158,5 +159,5 @@ def _is_spare(state: State, machine: Machine) -> bool:
         if sum(len(source.machines) for source in state.supplies.values()) <= offer.least:
             return False
         pool = supply.pool(state, state.supplies[offer.name])
-        return sum(peer.phase == "open" and not peer.leaving for peer in pool) > offer.least
+        return sum(peer.state in SERVING for peer in pool) > offer.least
     return True

@@ -5,13 +5,14 @@ a cost that was never incurred must not stop jobs for the budget. If it is gone,
 """
 
 from outhaul.core import events
+from outhaul.core.machine_states import ATTENDED
 from outhaul.core.records import Absence, Machine
 from outhaul.core.state import State
 
 
 def on_waking(state: State, seconds: float) -> None:
     for machine in state.machines.values():
-        if machine.phase != "closed" and not machine.offer.static:
+        if machine.state in ATTENDED and not machine.offer.static:
             earlier = machine.absence or Absence(state.now - seconds, 0.0, machine.nodes)
             machine.absence = earlier._replace(seconds=earlier.seconds + seconds)
             _charge(state, machine, -machine.nodes * seconds)

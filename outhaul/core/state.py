@@ -89,11 +89,13 @@ class State:
     active: int = 0
     """Attempts that move on by themselves, on machines that this controller works with."""
     opened: int = 0
-    """Machines whose phase is not `closed`."""
+    """Machines that this controller is working with."""
     detained: int = 0
 
     touched: dict[str, Machine] = field(default_factory=dict)
     """Machines that the current events have changed."""
+    to_revisit: set[Machine] = field(default_factory=set)
+    """Machines to take up again as soon as this controller is not working with them."""
     hungry: dict[str, Machine] = field(default_factory=dict)
     """Machines with a free slot."""
     parked: dict[str, Machine] = field(default_factory=dict)

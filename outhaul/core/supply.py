@@ -1,6 +1,7 @@
 """How asking for each kind of machine has gone: room, back-off, fall-back and giving up."""
 
 from outhaul.core.events import Say
+from outhaul.core.machine_states import ATTENDED, OPEN
 from outhaul.core.records import Machine
 from outhaul.core.state import State, Supply
 
@@ -21,7 +22,7 @@ def pool(state: State, supply: Supply) -> list[Machine]:
 def takes_place(machine: Machine) -> bool:
     """Whether it counts towards `most`. Only a VM that is held and stopped may be stood in for."""
     offer = machine.offer
-    return bool(machine.phase != "closed" or machine.nodes or machine.frozen or offer.static or offer.nodes)
+    return bool(machine.state in ATTENDED or machine.nodes or machine.frozen or offer.static or offer.nodes)
 
 
 def in_use(state: State, supply: Supply) -> int:
@@ -46,7 +47,7 @@ def room(state: State, supply: Supply) -> int:
     free = supply.offer.most - in_use(state, supply)
     if supply.failures:
         # One at a time, until one is seen to work.
-        trying = any(m.created > supply.failed_at and m.phase == "open" for m in supply.machines.values())
+        trying = any(m.created > supply.failed_at and m.state in OPEN for m in supply.machines.values())
         return 0 if trying else min(free, 1)
     return free
 
@@ -72,7 +73,8 @@ def failed(state: State, machine: Machine, reason: str, *, capacity: bool = Fals
     supply.fault = reason
     # A lack of capacity costs nothing, so keep asking for as long as some machine works, or is about to.
     others_work = any(
-        other.state == "ready" or (other.state == "starting" and other.created < machine.created)
+        other.public_state == "ready"
+        or (other.public_state == "starting" and other.created < machine.created)
         for other in pool(state, supply)
         if other is not machine
     )

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 
 from outhaul.core import attempts, events, jobs, supply
+from outhaul.core.machine_states import OPEN
 from outhaul.core.records import FINAL, OCCUPYING, Job
 from outhaul.core.state import State
 
@@ -18,10 +19,10 @@ def _apply(state: State, chosen: Sequence[Job]) -> None:
         state.changes.jobs.add(job)
         if job.current is not None:
             attempt = state.attempts[job.current]
-            if attempt.machine.phase == "open":
+            if attempt.machine.state in OPEN:
                 attempts.steer(state, attempt)
             elif job.wish != "pause" and attempt.state in OCCUPYING:
-                attempt.machine.reopen = True
+                state.to_revisit.add(attempt.machine)
         if job.wish == "cancel":
             for stray in state.strays.get(job, ()):
                 attempts.steer(state, stray)
@@ -60,17 +61,16 @@ def on_resume(state: State, event: events.Resume) -> None:
             state.run.note = None
     for machine in state.machines.values():
         # It may have the only room for the resumed jobs.
-        if machine.frozen and machine.phase != "open":
-            machine.reopen = True
+        if machine.frozen and machine.state not in OPEN:
+            state.to_revisit.add(machine)
 
 
 def _retry_held(state: State) -> None:
     state.undelivered = 0
     for machine in state.machines.values():
-        machine.stuck_until = None
-        if machine.phase != "open":
-            machine.reopen = bool(machine.attempts)
-        if machine.phase != "open" or machine.state == "starting":
+        if machine.state not in OPEN:
+            state.to_revisit.add(machine)
+        if machine.state not in ("ready", "draining"):
             continue
         for attempt in machine.attempts.values():
             if attempt.state == "held":

@@ -67,14 +67,14 @@ async def _make_controller(entry: Entry, vault: Vault, only: str | None, stack: 
     context = Context(home, entry.id, book.next_epoch(), secrets, thaw_environment(home, entry.id), plugins)
     backend = open_backend(target, context)
     stack.push_async_callback(backend.close)
-    records = (book.machine_record(m.id) for m in state.machines.values() if m.closed is None)
+    records = (book.machine_record(m.id) for m in state.machines.values() if m.destroyed_at is None)
     await backend.rejoin([record for record in records if record])
     return Controller(book, state, backend, store, turf)
 
 
 async def _conclude(controller: Controller, outcome: RunState) -> None:
     entry, state = controller.book.entry, controller.state
-    if state.machines and all(machine.closed is not None for machine in state.machines.values()):
+    if state.machines and all(machine.destroyed_at is not None for machine in state.machines.values()):
         try:
             await controller.backend.release()
         except OuthaulError as error:

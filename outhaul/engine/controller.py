@@ -11,6 +11,7 @@ from outhaul import clock
 from outhaul.backends.base import Backend
 from outhaul.core import events, reactor
 from outhaul.core.events import Decision, Event, Say
+from outhaul.core.machine_states import OPEN
 from outhaul.core.records import Attempt, Job
 from outhaul.core.state import State
 from outhaul.engine.collection import Crop
@@ -196,7 +197,7 @@ class Controller:
                 case events.Forget(attempt):
                     forgotten.setdefault(attempt.machine.id, []).append(attempt.id)
                 case events.Collect(attempt):
-                    if attempt.state == "ended" and attempt.machine.phase == "open":
+                    if attempt.state == "ended" and attempt.machine.state in OPEN:
                         self.stations[attempt.machine.id].ripen(attempt)
                 case events.Signal(attempt, verb):
                     if not signals or signals[-1][:2] != (attempt.machine.id, verb):

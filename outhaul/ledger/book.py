@@ -6,6 +6,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 from outhaul.core import reactor
+from outhaul.core.machine_states import loaded
 from outhaul.core.records import Attempt, Demand, Job, Machine, Need, Needs
 from outhaul.core.state import RunRecord, State
 from outhaul.core.teardown import may_destroy
@@ -126,7 +127,12 @@ class Book:
             SELECT id, offer, created, state, note, closed, cost, billed_at, nodes, leaving
             FROM machines WHERE run = ? ORDER BY rowid"""
         rows = self._ledger.rows(query, self._key)
-        return {machine: Machine(machine, offers[offer], *rest) for machine, offer, *rest in rows}
+        return {
+            name: Machine(
+                name, offers[offer], created, loaded(state, destroyed=bool(closed)), note, closed, *rest
+            )
+            for name, offer, created, state, note, closed, *rest in rows
+        }
 
     def _load_attempts(self, jobs: Sequence[Job], machines: Mapping[str, Machine]) -> Iterator[Attempt]:
         query = f"""
@@ -232,7 +238,7 @@ def _attempt_row(attempt: Attempt) -> tuple[object, ...]:
 
 def _machine_row(machine: Machine) -> tuple[object, ...]:
     return (
-        machine.id, machine.offer.name, machine.offer.price, machine.created, machine.state,
-        storable(machine.note), machine.closed, machine.cost, machine.billed_at, machine.nodes,
+        machine.id, machine.offer.name, machine.offer.price, machine.created, machine.public_state,
+        storable(machine.note), machine.destroyed_at, machine.cost, machine.billed_at, machine.nodes,
         machine.leaving,
     )  # fmt: skip

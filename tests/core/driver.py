@@ -3,6 +3,7 @@
 from copy import deepcopy
 
 from outhaul.core import events, reactor
+from outhaul.core.machine_states import loaded
 from outhaul.core.records import Attempt, Job, Machine, Needs
 from outhaul.core.state import RunRecord
 from outhaul.values import Offer, Shape
@@ -27,7 +28,10 @@ def batch(nodes, cores=1):
 def stored(record):
     """The fields of a job, a machine or an attempt that the ledger keeps."""
     last = {Job: "spent", Machine: "leaving", Attempt: "evicted"}[type(record)]
-    return {name: getattr(record, name) for name in record.__slots__[: record.__slots__.index(last) + 1]}
+    fields = {name: getattr(record, name) for name in record.__slots__[: record.__slots__.index(last) + 1]}
+    if type(record) is Machine:
+        fields["state"] = loaded(record.public_state, destroyed=record.destroyed_at is not None)
+    return fields
 
 
 class Core:
@@ -94,11 +98,11 @@ class Core:
         self.tell(events.MachineSilent(f"run-m{machine}", "no answer"))
 
     def hold(self, machine, bills=False, error=None):
-        assert self.machine(machine).phase == "retiring"
+        assert self.machine(machine).state in ("retiring", "lost")
         self.tell(events.MachineHeld(f"run-m{machine}", bills, error))
 
     def destroy(self, machine):
-        assert (self.machine(machine).phase, self.machine(machine).attempts) == ("retiring", {})
+        assert self.machine(machine).attempts == {}
         self.tell(events.MachineDestroyed(f"run-m{machine}"))
 
     # Attempts

@@ -2,6 +2,7 @@
 
 from collections import Counter
 
+from outhaul.core.machine_states import ATTENDED, DESTROYED, OPEN, SERVING
 from outhaul.core.records import ACTIVE, FINAL, OCCUPYING, SETTLED
 
 
@@ -17,14 +18,17 @@ def _check_machines(state):
     opened = active = 0
     thieves = [a.thief for a in state.attempts.values() if a.thief]
     for name, machine in state.machines.items():
-        assert (name in state.supplies[machine.offer.name].machines) == (machine.closed is None)
+        assert (name in state.supplies[machine.offer.name].machines) == (machine.state not in DESTROYED)
+        assert (machine.destroyed_at is None) == (machine.state not in DESTROYED)
+        if machine.state in OPEN:
+            assert machine.leaving == (machine.state not in SERVING)
         assert machine.promised == thieves.count(machine)
-        if machine.state != "ready" or machine.phase != "open":
+        if machine.state != "ready":
             assert not any(
                 name in pool for pool in (state.hungry, state.parked, state.roomy, state.backlogged)
             )
-        if machine.closed is not None:
-            assert (machine.phase, machine.attempts, machine.nodes) == ("closed", {}, 0)
+        if machine.state in DESTROYED:
+            assert (machine.attempts, machine.nodes) == ({}, 0)
             continue
         load, frozen, moving, uncollected = [0, 0, 0], 0, 0, 0
         for attempt in machine.attempts.values():
@@ -37,8 +41,8 @@ def _check_machines(state):
         assert (machine.load, machine.active, machine.uncollected) == (load, moving, uncollected)
         assert sum(taken[0] for taken in machine.frozen.values()) == frozen
         assert all(machine.attempts[number].state == "sent" for number in machine.ahead)
-        opened += machine.phase != "closed"
-        active += moving * (machine.phase == "open")
+        opened += machine.state in ATTENDED
+        active += moving * (machine.state in OPEN)
     assert (state.opened, state.active) == (opened, active)
 
 
@@ -89,7 +93,7 @@ def _check_gates(state):
 
 def _check_use_of_machines(state):
     """No slot is empty while a job that fits it is ready, and no machine idles while no job is expected."""
-    serving = [m for m in state.machines.values() if m.phase == "open" and not m.leaving]
+    serving = [m for m in state.machines.values() if m.state in SERVING]
     for machine in serving:
         if (
             state.ready

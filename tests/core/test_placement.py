@@ -89,7 +89,7 @@ def test_a_machine_stops_waiting_for_a_job_from_one_that_falls_silent():
     for attempt in list(core.machine(2).attempts):
         core.finish(attempt, "failed")
     assert core.states == ["failed"] * 2
-    assert core.machine(2).phase == "retiring"
+    assert core.machine(2).state == "retiring"
 
 
 def test_a_site_that_places_jobs_itself_gets_them_all_at_once():

@@ -71,7 +71,7 @@ def test_no_machine_idles_for_jobs_that_wait_behind_a_paused_or_held_one(detaine
     else:
         core.strand(attempt.id)
     assert core.states == [detained, "running", "waiting", "waiting"]
-    assert attempt.machine.phase == "retiring"
+    assert attempt.machine.state == "retiring"
 
 
 @pytest.mark.parametrize("wish", [events.Cancel(), events.Pause()])

@@ -28,7 +28,7 @@ def test_a_machine_outlives_the_last_collection_of_jobs_that_ended_together():
     for attempt in range(1, 9):
         core.end(attempt)
     for attempt in range(1, 9):
-        assert core.machine(1).phase == "open"
+        assert core.machine(1).state == "ready"
         core.collect(attempt)
     assert core.retired == [1]
 
@@ -140,4 +140,4 @@ def test_a_controller_for_one_machine_leaves_the_rest_of_the_run_alone():
     core = Core(pool(most=2), 9)
     core.restart(events.Down("run-m1"), only="run-m1")
     core.destroy(1)
-    assert (core.outcome, core.machine(2).phase, len(core.launched)) == ("interrupted", "closed", 2)
+    assert (core.outcome, core.machine(2).state, len(core.launched)) == ("interrupted", "found_ready", 2)

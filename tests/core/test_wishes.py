@@ -1,6 +1,7 @@
 import pytest
 
 from outhaul.core import events
+from outhaul.core.machine_states import OPEN
 from outhaul.core.records import Need, Needs
 from tests.core.driver import CHECKPOINTING, Core, host, pool, running
 
@@ -119,9 +120,9 @@ def test_down_does_not_wait_for_the_rest_of_the_run_to_hold_a_machine_with_a_fro
     core.tell(events.Pause([0]))
     core.freeze(1)
     machine = core.state.attempts[1].machine
-    assert machine.phase == "open"
+    assert machine.state in OPEN
     core.tell(events.Down(machine.id))
-    assert machine.phase == "retiring"
+    assert machine.state == "retiring"
 
 
 def test_a_job_that_is_paused_again_as_it_thaws_is_not_taken_for_frozen():

@@ -1,6 +1,7 @@
 """Drives the real core and ledger as `outhaul.engine.controller` does, and may die at any point."""
 
 from outhaul.core import events, reactor
+from outhaul.core.machine_states import OPEN
 from outhaul.ledger.book import Book
 from tests.core.invariants import check_invariants
 from tests.ledger.runs import stored_fields
@@ -139,7 +140,7 @@ class Controller:
             if kind is events.Forget:
                 forgotten.append(subject)
             elif kind is events.Collect:
-                if subject.state == "ended" and subject.machine.phase == "open":
+                if subject.state == "ended" and subject.machine.state in OPEN:
                     stations[subject.machine.id].ripen(subject)
             elif kind is events.Signal:
                 signals.append(decision)

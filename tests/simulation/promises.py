@@ -3,6 +3,7 @@
 from collections import defaultdict
 
 from outhaul.core import events
+from outhaul.core.machine_states import STUCK
 from outhaul.core.records import FINAL
 from tests.simulation.host import Task
 
@@ -101,9 +102,9 @@ class Promises:
 
     def _check_machine(self, machine):
         host = self.world.hosts.get(machine.id)
-        if machine.closed is not None:
+        if machine.destroyed_at is not None:
             assert host is None or host.power == "destroyed", f"{machine.id} is written off, and exists"
-        if machine.state == "lost":
+        if machine.public_state == "lost":
             assert host.preempted, f"{machine.id} is called lost, and exists"
 
     # Each attempt is wanted, and starts once
@@ -271,7 +272,7 @@ class Promises:
             for host in standing:
                 machine = state.machines[host.id]
                 assert machine.note, f"{host.id} is kept for no reason"
-                assert machine.attempts or machine.stuck_until, f"{host.id} is kept for nothing"
+                assert machine.attempts or machine.state in STUCK, f"{host.id} is kept for nothing"
         if state.over_budget and not any(what.startswith(_UNSEEN_BILLS) for what in world.seen):
             cost, believed = (sum(bills) for bills in self._costs(state))
             assert believed < cost + _SLACK, f"it stopped for {believed:.0f}, and {cost:.0f} was spent"
