@@ -36,8 +36,10 @@ class Offer(NamedTuple):
     """It exists without us, so one that is held cannot be replaced."""
     fallback: bool = False
     """Used only while the other offers have no capacity."""
-    nodes: int = 0
-    """If not 0, the site places jobs itself, on up to this many nodes of `shape`, and takes any number."""
+    schedules_itself: bool = False
+    """It takes any number of jobs, places them on its own nodes, and reports how many of those bill."""
+    nodes: int = 1
+    """The most nodes of `shape` that one such machine has."""
     stops_after: float | None = None
     """With no job and no controller, a machine stops billing after this many seconds. None: it never does."""
 

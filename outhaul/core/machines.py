@@ -48,7 +48,7 @@ def reopen(state: State, machine: Machine) -> None:
 def _open(state: State, machine: Machine) -> None:
     state.changes.machines.add(machine)
     state.touched[machine.id] = machine
-    if not machine.offer.nodes:
+    if not machine.offer.schedules_itself:
         bill(state, machine, 1)
     for attempt in machine.attempts.values():
         attempt.fetching = attempt.thawing = False
@@ -130,7 +130,12 @@ def _abandon(state: State, machine: Machine, reason: str, *, gone: bool) -> None
     for attempt in list(machine.attempts.values()):
         job, current = attempt.job, attempt.job.current == attempt.id
         attempt.fetching = False
-        if attempt.state == "sent" and attempt.id not in machine.ahead and gone and not machine.offer.nodes:
+        if (
+            attempt.state == "sent"
+            and attempt.id not in machine.ahead
+            and gone
+            and not machine.offer.schedules_itself
+        ):
             attempts.count_start(state, attempt, state.now)
         if gone:
             attempt.reason = reason
@@ -170,7 +175,7 @@ def on_plugin_broken(state: State, event: events.PluginBroken) -> None:
     machine.broken.add(event.plugin)
     state.decisions.append(Say(f"{machine.id}: {event.reason}"))
     offer = machine.offer
-    if offer.static or offer.nodes or event.plugin not in state.proven_plugins:
+    if offer.static or offer.schedules_itself or event.plugin not in state.proven_plugins:
         for other in state.supplies.values():
             if other.offer is offer or not offer.static:
                 other.broken[event.plugin] = event.reason

@@ -31,7 +31,7 @@ def classify(state: State, machine: Machine) -> None:
     """Put a machine that has changed in the sets that describe it now."""
     name, offer = machine.id, machine.offer
     ready = machine.state == "ready"
-    if offer.nodes:
+    if offer.schedules_itself:
         hungry, roomy = ready, False
     else:
         depth, queued, cores = queue_depth(machine), len(machine.ahead), offer.shape.cores
@@ -52,7 +52,7 @@ def classify(state: State, machine: Machine) -> None:
 
 def find_queue(machine: Machine) -> None:
     """Work out which of an earlier controller's attempts wait for others to end."""
-    if machine.offer.nodes:
+    if machine.offer.schedules_itself:
         return
     taken = [0, 0, 0]
     for attempt in sorted(machine.attempts.values(), key=lambda attempt: attempt.state == "sent"):
@@ -105,9 +105,11 @@ def _take(state: State, demand: Demand, machine: Machine, batches: Batches) -> A
 def _fill(state: State, machine: Machine, batches: Batches) -> None:
     offer = machine.offer
     for demand in _largest_first(state, machine):
-        while demand in state.ready and (offer.nodes or machine.without(machine.load).holds(demand.shape)):
+        while demand in state.ready and (
+            offer.schedules_itself or machine.without(machine.load).holds(demand.shape)
+        ):
             _take(state, demand, machine, batches)
-        if not offer.nodes and machine.load[0] >= offer.shape.cores:
+        if not offer.schedules_itself and machine.load[0] >= offer.shape.cores:
             break
 
 

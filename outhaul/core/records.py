@@ -170,7 +170,7 @@ class Machine:
         """Whether it could ever run this, with its frozen jobs where they are."""
         if self.broken and not self.broken.isdisjoint(demand.plugins):
             return False
-        if len(self.frozen) < (self.offer.nodes or 1):
+        if len(self.frozen) < self.offer.nodes:
             return self.offer.shape.holds(demand.shape)
         return any(self.without(taken).holds(demand.shape) for taken in self.frozen.values())
 

@@ -11,17 +11,17 @@ from outhaul.core.state import State, Supply
 from outhaul.values import Shape
 
 
-def _absorb(pending: Counter[Demand], room: Shape, broken: frozenset[str], nodes: int = 0) -> bool:
+def _absorb(pending: Counter[Demand], room: Shape, broken: frozenset[str], unlimited: bool) -> bool:
     """Take from `pending` what fits in `room`, and say whether anything did."""
     absorbed = False
     for demand, count in list(pending.items()):
         if room.holds(demand.shape) and broken.isdisjoint(demand.plugins):
             fits = min(have // ask for have, ask in zip(room, demand.shape, strict=True) if ask)
-            taken = count if nodes else min(count, fits)
+            taken = count if unlimited else min(count, fits)
             pending[demand] -= taken
             if not pending[demand]:
                 del pending[demand]
-            if not nodes:
+            if not unlimited:
                 room = Shape(*(have - ask * taken for have, ask in zip(room, demand.shape, strict=True)))
             absorbed = True
             if not room.cores:
@@ -42,13 +42,16 @@ def grow(state: State) -> None:
         return
     for machine in live(state):
         if pending and (machine.state == "starting" or machine.id in state.hungry):
-            room = machine.offer.shape if machine.offer.nodes else machine.without(machine.load)
-            _absorb(pending, room, frozenset(machine.broken), machine.offer.nodes)
+            room = machine.offer.shape if machine.offer.schedules_itself else machine.without(machine.load)
+            _absorb(pending, room, frozenset(machine.broken), machine.offer.schedules_itself)
     for source in sorted(state.supplies.values(), key=lambda source: source.offer.fallback):
         offer = source.offer
         short = 0 if source.broken else offer.least - supply.in_use(state, source)
         for launched in range(min(supply.room(state, source), budget.affordable(state, offer))):
-            if not _absorb(pending, offer.shape, frozenset(source.broken), offer.nodes) and launched >= short:
+            if (
+                not _absorb(pending, offer.shape, frozenset(source.broken), offer.schedules_itself)
+                and launched >= short
+            ):
                 break
             machines.launch(state, offer)
 
@@ -155,7 +158,7 @@ def _is_spare(state: State, machine: Machine) -> bool:
         offer.idle is None or machine.idle_since is None or state.now - machine.idle_since < offer.idle
     ):
         return False
-    if offer.least and not offer.nodes:
+    if offer.least and not offer.schedules_itself:
         if sum(len(source.machines) for source in state.supplies.values()) <= offer.least:
             return False
         pool = supply.pool(state, state.supplies[offer.name])

@@ -22,7 +22,9 @@ def pool(state: State, supply: Supply) -> list[Machine]:
 def takes_place(machine: Machine) -> bool:
     """Whether it counts towards `most`. Only a VM that is held and stopped may be stood in for."""
     offer = machine.offer
-    return bool(machine.state in ATTENDED or machine.nodes or machine.frozen or offer.static or offer.nodes)
+    return bool(
+        machine.state in ATTENDED or machine.nodes or machine.frozen or offer.static or offer.schedules_itself
+    )
 
 
 def in_use(state: State, supply: Supply) -> int:

@@ -19,7 +19,12 @@ _UNCOLLECTED = "state != 'collected' AND state != 'withdrawn'"
 
 
 def stored_offers(entry: Entry) -> list[Offer]:
-    return [Offer(**{**offer, "shape": Shape(*offer["shape"])}) for offer in entry.frozen["offers"]]
+    offers = []
+    for stored in entry.frozen["offers"]:
+        # The first release stored 0 nodes for a machine that does not schedule itself.
+        offer = Offer(**{"schedules_itself": stored["nodes"] > 0, **stored})
+        offers.append(offer._replace(shape=Shape(*offer.shape), nodes=offer.nodes or 1))
+    return offers
 
 
 class Book:

@@ -9,6 +9,7 @@ from functools import lru_cache
 from typing import Any
 
 from outhaul import __version__
+from outhaul.ledger.book import stored_offers
 from outhaul.ledger.entry import Entry
 from outhaul.ledger.views import read_failures, read_machines, total_cost
 from outhaul.storage.locations import redact
@@ -70,7 +71,9 @@ def _columns(names: Sequence[str], rows: Iterable[Sequence[Any]]) -> dict[str, l
 
 def _machines(entry: Entry, created: float, now: float) -> list[dict[str, Any]]:
     # A site that places jobs itself has no fixed number of cores.
-    cores = {offer["name"]: None if offer["nodes"] else offer["shape"][0] for offer in entry.frozen["offers"]}
+    cores = {
+        offer.name: None if offer.schedules_itself else offer.shape.cores for offer in stored_offers(entry)
+    }
     query = "SELECT offer, created, closed FROM machines WHERE run = ? ORDER BY rowid"
     return [
         {

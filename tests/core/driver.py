@@ -22,7 +22,7 @@ def pool(most=1, cores=1, name="on-demand", **settings):
 
 
 def batch(nodes, cores=1):
-    return Offer("batch", Shape(cores, 8), nodes=nodes)
+    return Offer("batch", Shape(cores, 8), schedules_itself=True, nodes=nodes)
 
 
 def stored(record):

@@ -100,7 +100,7 @@ def _check_use_of_machines(state):
             and machine.state == "ready"
             and not (state.halted or machine.ahead or machine.uncollected)
         ):
-            free = machine.offer.shape if machine.offer.nodes else machine.without(machine.load)
+            free = machine.offer.shape if machine.offer.schedules_itself else machine.without(machine.load)
             assert not any(free.holds(d.shape) and machine.accepts(d) for d in state.ready), "a slot is empty"
         if not (machine.attempts or machine.promised or state.expected):
             assert len(serving) <= machine.offer.least, f"{machine.id} idles with no job to wait for"

@@ -52,7 +52,7 @@ class Host:
         self.plugins = set()
         self.nodes = 0
         self._cost = self._billed_at = 0.0
-        self._bill(0 if offer.nodes else 1)
+        self._bill(0 if offer.schedules_itself else 1)
 
     @property
     def answers(self):
@@ -103,7 +103,7 @@ class Host:
                     task.outcome = "lost"
 
     def preempt(self):
-        if not self.offer.nodes:
+        if not self.offer.schedules_itself:
             self.preempted = True
             self.switch("gone")
             return
@@ -119,13 +119,13 @@ class Host:
             self.powered_itself_off &= power != "on"
             if power != "on":
                 self._lose_processes()
-            self._bill(int(power == "on" and not self.offer.nodes))
+            self._bill(int(power == "on" and not self.offer.schedules_itself))
 
     def _lose_processes(self):
         for task in list(self.tasks.values()):
             if task.state != "ended":
                 self._end(task, "withdrawn" if task.state == "queued" else "lost")
-        if self.offer.nodes:
+        if self.offer.schedules_itself:
             self._dispatch()
 
     # What a controller asks of it
@@ -145,7 +145,7 @@ class Host:
                 reports += [Started(task.id, task.started, f"node{task.node}"), *task.snapshots[-1:]]
                 if task.state == "frozen":
                     reports.append(Frozen(task.id, True))
-        return [*reports, MachineBills(self.id, self.nodes)] if self.offer.nodes else reports
+        return [*reports, MachineBills(self.id, self.nodes)] if self.offer.schedules_itself else reports
 
     def submit(self, tasks):
         for task in tasks:
@@ -186,7 +186,7 @@ class Host:
     # Running jobs
 
     def _dispatch(self):
-        free = [list(self.offer.shape) for _ in range(self.offer.nodes or 1)]
+        free = [list(self.offer.shape) for _ in range(self.offer.nodes)]
         for task in self.tasks.values():
             if task.state in ("running", "frozen"):
                 free[task.node] = [
@@ -201,7 +201,7 @@ class Host:
                     self._start(task, node)
                     break
         if (
-            self.offer.nodes
+            self.offer.schedules_itself
             and (busy := sum(room[0] < self.offer.shape.cores for room in free)) != self.nodes
         ):
             self._bill(busy)

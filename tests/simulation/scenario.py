@@ -65,7 +65,7 @@ def draw(random):
     record = {"force": random.random() < 0.2, "max_losses": random.choice((1, 5))}
     tick = 4.0
     if target != "hosts" and random.random() < 0.25:
-        record["budget"] = random.choice((120, 300, 900)) * (offers[0].nodes or 1)
+        record["budget"] = random.choice((120, 300, 900)) * offers[0].nodes
         tick = 12.0
     longest = random.choice((0.2, 2, 3)) * tick if "budget" not in record else random.choice((40, 150))
     share = random.choice((0.1, 0.25, 0.5))
@@ -85,7 +85,7 @@ def _offers(random, target, shape):
         shapes = [shape, *(Shape(random.choice((1, 2)), 4) for _ in range(random.randrange(3)))]
         return [Offer(f"host{number}", one, static=True) for number, one in enumerate(shapes)]
     if target == "batch":
-        return [Offer("batch", shape, price=PRICE, nodes=random.randint(1, 3))]
+        return [Offer("batch", shape, price=PRICE, schedules_itself=True, nodes=random.randint(1, 3))]
     most = random.randint(1, 4)
     least = random.choice((0, 0, 1, most))
     offer = Offer(

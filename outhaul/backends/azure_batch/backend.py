@@ -62,8 +62,10 @@ class BatchBackend(Backend):
                 "leave jobs unattended for longer, use a storage key or a pool with a managed identity."
             )
         name = target.pool or target.vm_size or ""
-        offer = Offer(name, size.shape, price=target.price_per_hour or 0.0, nodes=nodes)
-        offer = offer._replace(stops_after=0.0 if target.pool else LEASE)
+        price, stops_after = target.price_per_hour or 0.0, 0.0 if target.pool else LEASE
+        offer = Offer(
+            name, size.shape, price=price, schedules_itself=True, nodes=nodes, stops_after=stops_after
+        )
         return [offer, *map(Notice, notices)]
 
     async def rejoin(self, records: Sequence[Mapping[str, Any]]) -> None:

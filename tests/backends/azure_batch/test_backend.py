@@ -79,7 +79,14 @@ def test_a_job_takes_slots_for_its_largest_share_of_a_node():
 async def test_the_survey_offers_the_whole_pool_and_creates_nothing(lab):
     backend = lab.backend(max_machines=9, price_per_hour=0.1)
     assert await backend.survey() == [
-        Offer("Standard_D2s_v5", Shape(2, usable_memory(8 * GIB)), price=0.1, nodes=9, stops_after=600)
+        Offer(
+            "Standard_D2s_v5",
+            Shape(2, usable_memory(8 * GIB)),
+            price=0.1,
+            schedules_itself=True,
+            nodes=9,
+            stops_after=600,
+        )
     ]
     with pytest.raises(NewerFormat):
         backend.site("m1", None, {"format": 2}, None)
