@@ -49,19 +49,19 @@ def move(state: State, attempt: Attempt, to: AttemptState) -> None:
     account(state, attempt, -1)
     attempt.state = to
     account(state, attempt, +1)
-    machine.ahead.pop(attempt.id, None)
-    if attempt.thief is not None:
-        release_thief(state, attempt)
+    machine.queued.pop(attempt.id, None)
+    if attempt.moving_to is not None:
+        cancel_move(state, attempt)
     state.touched[machine.id] = machine
     state.changes.attempts.add(attempt)
 
 
-def release_thief(state: State, attempt: Attempt) -> None:
+def cancel_move(state: State, attempt: Attempt) -> None:
     """Let the machine that was to take over a queued attempt stop waiting for it."""
-    if attempt.thief is not None:
-        attempt.thief.promised -= 1
-        state.touched[attempt.thief.id] = attempt.thief
-        attempt.thief = None
+    if attempt.moving_to is not None:
+        attempt.moving_to.incoming -= 1
+        state.touched[attempt.moving_to.id] = attempt.moving_to
+        attempt.moving_to = None
 
 
 def create(state: State, job: Job, demand: Demand, machine: Machine) -> Attempt:
@@ -83,7 +83,7 @@ def settle(state: State, attempt: Attempt, how: AttemptState) -> bool:
     state.decisions.append(Forget(attempt))
     job = attempt.job
     if job.current != attempt.id:
-        jobs.drop_stray(state, attempt)
+        jobs.drop_superseded(state, attempt)
         return False
     job.current = None
     state.changes.jobs.add(job)
@@ -115,11 +115,11 @@ def steer(state: State, attempt: Attempt) -> None:
     if job.current != attempt.id:
         attempt.evicted, verb = True, "cancel"
         state.changes.attempts.add(attempt)
-    elif job.wish == "cancel":
+    elif job.requested == "cancel":
         verb = "cancel"
     elif attempt.evicted:
         verb = "pause" if job.needs.checkpoints else "cancel"
-    elif job.wish == "pause":
+    elif job.requested == "pause":
         if attempt.thawing:
             # Its answer comes first, or the earlier freeze would be taken for the new one.
             return
@@ -153,7 +153,7 @@ def lose(state: State, job: Job, reason: str) -> None:
     """An attempt ended through no fault of its job. That uses no retry, but it is counted and capped."""
     job.losses += 1
     state.changes.jobs.add(job)
-    if job.wish != "cancel" and job.losses > state.run.max_losses:
+    if job.requested != "cancel" and job.losses > state.run.max_losses:
         jobs.finish(state, job, "failed", f"lost {job.losses} times; last: {reason}")
     else:
         jobs.refresh(state, job)
@@ -184,14 +184,14 @@ def on_frozen(state: State, event: events.AttemptFrozen) -> None:
     move(state, attempt, "frozen" if event.frozen else "running")
     jobs.refresh(state, attempt.job)
     if event.frozen:
-        attempt.machine.cramped = True
+        attempt.machine.recheck_queue = True
     if event.frozen != is_meant_frozen(attempt):
         steer(state, attempt)
 
 
 def is_meant_frozen(attempt: Attempt) -> bool:
     job = attempt.job
-    return job.wish == "pause" and job.current == attempt.id and not (attempt.evicted or attempt.thawing)
+    return job.requested == "pause" and job.current == attempt.id and not (attempt.evicted or attempt.thawing)
 
 
 def on_ended(state: State, event: events.AttemptEnded) -> None:
@@ -243,7 +243,7 @@ def silence_is_loss(state: State, attempt: Attempt) -> bool:
 
 
 def readmit(state: State, attempt: Attempt) -> None:
-    """Make a stray its job's attempt again. It was not lost after all, and must not be counted twice."""
+    """Make a superseded attempt current again. It was not lost after all, so no loss is counted."""
     if silence_is_loss(state, attempt):
         attempt.job.losses = max(attempt.job.losses - 1, 0)
     jobs.attach(state, attempt)
@@ -256,7 +256,7 @@ def _record_end(state: State, attempt: Attempt, event: events.AttemptEnded) -> N
     elif event.outcome != "lost":
         count_start(state, attempt, state.now)
     attempt.outcome, attempt.reason = event.outcome, event.reason
-    if job.wish == "cancel":
+    if job.requested == "cancel":
         attempt.outcome, attempt.reason = "cancelled", job.reason
     elif attempt.evicted and event.outcome == "cancelled":
         why = "to keep within the budget" if job.current == attempt.id else "for another attempt"
@@ -267,11 +267,13 @@ def _record_end(state: State, attempt: Attempt, event: events.AttemptEnded) -> N
     move(state, attempt, "ended")
     machine.last_end = max(machine.last_end, event.ended or 0.0)
     state.longest = max(state.longest, event.seconds)
-    machine.pace = event.seconds if machine.pace is None else 0.9 * machine.pace + 0.1 * event.seconds
+    machine.usual_seconds = (
+        event.seconds if machine.usual_seconds is None else 0.9 * machine.usual_seconds + 0.1 * event.seconds
+    )
 
 
 def _wants_late_result(state: State, job: Job) -> bool:
-    if job.state in FINAL or job.wish == "cancel":
+    if job.state in FINAL or job.requested == "cancel":
         return False
     return job.current is None or state.attempts[job.current].outcome != "succeeded"
 
@@ -279,7 +281,7 @@ def _wants_late_result(state: State, job: Job) -> bool:
 def on_refused(state: State, event: events.AttemptRefused) -> None:
     attempt = state.attempts.get(event.attempt)
     if attempt is not None and attempt.state == "sent" and settle(state, attempt, "withdrawn"):
-        if attempt.job.wish == "cancel":
+        if attempt.job.requested == "cancel":
             jobs.refresh(state, attempt.job)
         else:
             jobs.finish(state, attempt.job, "failed", event.reason)
@@ -297,7 +299,7 @@ def on_collected(state: State, event: events.Collected) -> None:
     if not settle(state, attempt, "collected"):
         return
     job.last, job.exit_code = attempt.id, attempt.exit_code
-    if job.wish != "cancel":
+    if job.requested != "cancel":
         job.reason = None
     if outcome == "succeeded":
         _succeed(state, job)
@@ -320,11 +322,11 @@ def _succeed(state: State, job: Job) -> None:
     if job.checkpoint:
         jobs.keep_checkpoint(state, job, None, 0.0)
     jobs.finish(state, job, "succeeded")
-    for stray in list(state.strays.get(job, ())):
-        if stray.machine.state in OPEN and stray.state != "held":
-            steer(state, stray)
+    for other in list(state.superseded.get(job, ())):
+        if other.machine.state in OPEN and other.state != "held":
+            steer(state, other)
         else:
-            settle(state, stray, "replaced")
+            settle(state, other, "replaced")
 
 
 def _fail(state: State, attempt: Attempt) -> None:
@@ -333,8 +335,8 @@ def _fail(state: State, attempt: Attempt) -> None:
     if job.failures > job.needs.retries:
         jobs.finish(state, job, "failed", attempt.reason)
         return
-    job.memory_rung += attempt.outcome == "memory"
-    job.time_rung += attempt.outcome == "time"
+    job.memory_level += attempt.outcome == "memory"
+    job.time_level += attempt.outcome == "time"
     job.spent = 0.0
     jobs.refresh(state, job)
 
@@ -365,7 +367,7 @@ def on_collection_failed(state: State, event: events.CollectionFailed) -> None:
     attempt.machine.note = event.reason
     state.changes.machines.add(attempt.machine)
     if job.current == attempt.id:
-        if job.wish != "cancel":
+        if job.requested != "cancel":
             job.reason = event.reason
         jobs.refresh(state, job)
     state.undelivered += 1

@@ -14,22 +14,22 @@ _SHOWN: dict[str, JobState] = {
     "ended": "collecting",
     "held": "held",
 }
-_DETAINED = ("paused", "held")
+_NEEDING_USER = ("paused", "held")
 
 
 def refresh(state: State, job: Job) -> None:
-    """Derive an unfinished job's state from its current attempt and the user's wish."""
+    """Derive an unfinished job's state from its current attempt and the user's request."""
     if job.state in FINAL:
         return
     if job.current is not None:
         attempt = state.attempts[job.current]
         shown = _SHOWN[attempt.state]
-        if job.wish == "cancel" and shown != "held" and attempt.outcome != "succeeded":
+        if job.requested == "cancel" and shown != "held" and attempt.outcome != "succeeded":
             shown = "cancelling"
         _show(state, job, shown)
-    elif job.wish == "cancel":
+    elif job.requested == "cancel":
         finish(state, job, "cancelled", job.reason)
-    elif job.wish == "pause":
+    elif job.requested == "pause":
         unqueue(state, job)
         _show(state, job, "paused")
     else:
@@ -43,25 +43,25 @@ def _show(state: State, job: Job, shown: JobState) -> None:
         state.counts[shown] += 1
         job.state = shown
         state.changes.jobs.add(job)
-        if job.detained or job.behind or shown in _DETAINED:
-            spread_detention(state, job)
+        if job.needs_user or job.blocked_by_user or shown in _NEEDING_USER:
+            update_needs_user(state, job)
 
 
-def spread_detention(state: State, changed: Job) -> None:
+def update_needs_user(state: State, changed: Job) -> None:
     """Keep track of the jobs that wait for the user, so that no idle machine is kept for them."""
     pending = [changed]
     while pending:
         job = pending.pop()
-        detained = job.state in _DETAINED or (job.state == "waiting" and job.behind > 0)
-        if detained == job.detained:
+        needs_user = job.state in _NEEDING_USER or (job.state == "waiting" and job.blocked_by_user > 0)
+        if needs_user == job.needs_user:
             continue
-        job.detained, step = detained, 1 if detained else -1
-        state.detained += step
+        job.needs_user, step = needs_user, 1 if needs_user else -1
+        state.needing_user += step
         for gate in state.gates_of.get(job.index, ()):
-            gate.detained += step
-            if gate.detained == int(detained):
+            gate.needing_user += step
+            if gate.needing_user == int(needs_user):
                 for waiter in gate.waiters:
-                    waiter.behind += step
+                    waiter.blocked_by_user += step
                 pending += gate.waiters
 
 
@@ -80,8 +80,8 @@ def _advance(state: State, job: Job) -> None:
         if queue is None:
             queue = state.ready[demand] = OrderedDict()
             insort(state.demands, demand, key=_size)
-            state.hungry.update(state.parked)
-            state.parked.clear()
+            state.with_free_slot.update(state.free_but_no_fit)
+            state.free_but_no_fit.clear()
             state.stalled = False
         queue[job] = None
         if job.attempts:
@@ -107,27 +107,27 @@ def _size(demand: Demand) -> tuple[int, int, int]:
 
 
 def detach(state: State, attempt: Attempt) -> None:
-    """Make a job's current attempt a stray: it may still end, but the job no longer waits for it."""
+    """Supersede a job's current attempt: it may still end, but the job no longer waits for it."""
     job = attempt.job
     job.current = None
-    state.strays.setdefault(job, []).append(attempt)
+    state.superseded.setdefault(job, []).append(attempt)
     state.changes.jobs.add(job)
 
 
 def attach(state: State, attempt: Attempt) -> None:
-    """Make a stray the current attempt of a job that has none."""
+    """Make a superseded attempt the current one of a job that has none."""
     job = attempt.job
     unqueue(state, job)
-    drop_stray(state, attempt)
+    drop_superseded(state, attempt)
     job.current = attempt.id
     state.changes.jobs.add(job)
 
 
-def drop_stray(state: State, attempt: Attempt) -> None:
-    strays = state.strays[attempt.job]
-    strays.remove(attempt)
-    if not strays:
-        del state.strays[attempt.job]
+def drop_superseded(state: State, attempt: Attempt) -> None:
+    superseded = state.superseded[attempt.job]
+    superseded.remove(attempt)
+    if not superseded:
+        del state.superseded[attempt.job]
 
 
 def keep_checkpoint(state: State, job: Job, folder: str | None, spent: float) -> None:
@@ -153,13 +153,13 @@ def finish(state: State, job: Job, final: JobState, reason: str | None = None) -
                 if not gate.remaining:
                     for waiter in gate.waiters:
                         waiter.unmet -= 1
-                        if waiter.wish is None and waiter.state not in FINAL:
+                        if waiter.requested is None and waiter.state not in FINAL:
                             _advance(state, waiter)
                 continue
             for waiter in gate.waiters:
                 if waiter.state not in FINAL:
-                    if waiter.wish != "cancel":
+                    if waiter.requested != "cancel":
                         waiter.reason = "something that it needs did not succeed"
-                    _show(state, waiter, "cancelled" if waiter.wish == "cancel" else "skipped")
+                    _show(state, waiter, "cancelled" if waiter.requested == "cancel" else "skipped")
                     ended.append(waiter)
             gate.waiters.clear()

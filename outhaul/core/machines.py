@@ -66,8 +66,8 @@ def _is_welcome_back(attempt: Attempt) -> bool:
 
 
 def retire(state: State, machine: Machine) -> None:
-    for attempt in machine.ahead.values():
-        attempts.release_thief(state, attempt)
+    for attempt in machine.queued.values():
+        attempts.cancel_move(state, attempt)
     move(state, machine, "lost" if machine.state == "lost_stuck" else "retiring")
     state.decisions.append(Retire(machine))
 
@@ -132,7 +132,7 @@ def _abandon(state: State, machine: Machine, reason: str, *, gone: bool) -> None
         attempt.fetching = False
         if (
             attempt.state == "sent"
-            and attempt.id not in machine.ahead
+            and attempt.id not in machine.queued
             and gone
             and not machine.offer.schedules_itself
         ):
@@ -245,7 +245,7 @@ def on_down(state: State, event: events.Down) -> None:
     if machine.state in OPEN:
         retire(state, machine)
     for attempt in list(machine.attempts.values()):
-        job, never_started = attempt.job, attempt.id in machine.ahead
+        job, never_started = attempt.job, attempt.id in machine.queued
         if attempts.settle(state, attempt, "discarded"):
             if never_started:
                 jobs.refresh(state, job)

@@ -15,7 +15,7 @@ from outhaul.core.state import State
 
 QUEUE_SECONDS = 1.0
 QUEUE_LIMIT = 2048
-VICTIMS = 4
+DONORS = 4
 """How many machines' queues an idle one looks into at a time."""
 
 Batches = dict[Machine, list[Attempt]]
@@ -23,7 +23,9 @@ Batches = dict[Machine, list[Attempt]]
 
 def queue_depth(machine: Machine) -> int:
     """Enough jobs to keep its slots busy for a moment, and at least one for each."""
-    each = 1 if machine.pace is None else max(1, int(QUEUE_SECONDS / max(machine.pace, 0.001)))
+    each = (
+        1 if machine.usual_seconds is None else max(1, int(QUEUE_SECONDS / max(machine.usual_seconds, 0.001)))
+    )
     return min(machine.offer.shape.cores * each, QUEUE_LIMIT)
 
 
@@ -32,17 +34,20 @@ def classify(state: State, machine: Machine) -> None:
     name, offer = machine.id, machine.offer
     ready = machine.state == "ready"
     if offer.schedules_itself:
-        hungry, roomy = ready, False
+        has_free_slot, queue_low = ready, False
     else:
-        depth, queued, cores = queue_depth(machine), len(machine.ahead), offer.shape.cores
+        depth, queued, cores = queue_depth(machine), len(machine.queued), offer.shape.cores
         # Jobs must not fill its disk faster than they are collected.
         takes = ready and machine.uncollected < 8 * cores + 2 * depth
-        hungry, roomy = takes and not queued and machine.load[0] < cores, takes and queued * 2 <= depth
-    state.parked.pop(name, None)
+        has_free_slot, queue_low = (
+            takes and not queued and machine.load[0] < cores,
+            takes and queued * 2 <= depth,
+        )
+    state.free_but_no_fit.pop(name, None)
     for members, belongs in (
-        (state.hungry, hungry),
-        (state.roomy, roomy),
-        (state.backlogged, ready and machine.ahead),
+        (state.with_free_slot, has_free_slot),
+        (state.queue_low, queue_low),
+        (state.backlogged, ready and machine.queued),
     ):
         if belongs:
             members[name] = machine
@@ -57,7 +62,7 @@ def find_queue(machine: Machine) -> None:
     taken = [0, 0, 0]
     for attempt in sorted(machine.attempts.values(), key=lambda attempt: attempt.state == "sent"):
         if attempt.state == "sent" and not machine.without(taken).holds(attempt.demand.shape):
-            machine.ahead[attempt.id] = attempt
+            machine.queued[attempt.id] = attempt
         elif attempt.state in OCCUPYING:
             taken = _plus(taken, attempt)
 
@@ -70,14 +75,14 @@ def place(state: State) -> None:
     if state.halted or not state.ready:
         return
     batches: Batches = {}
-    while state.ready and state.hungry:
-        _, machine = state.hungry.popitem()
+    while state.ready and state.with_free_slot:
+        _, machine = state.with_free_slot.popitem()
         _fill(state, machine, batches)
         classify(state, machine)
-        if state.ready and machine.id in state.hungry:
-            state.parked[machine.id] = state.hungry.pop(machine.id)
-    while state.ready and state.roomy:
-        _, machine = state.roomy.popitem()
+        if state.ready and machine.id in state.with_free_slot:
+            state.free_but_no_fit[machine.id] = state.with_free_slot.pop(machine.id)
+    while state.ready and state.queue_low:
+        _, machine = state.queue_low.popitem()
         if _top_up(state, machine, batches):
             classify(state, machine)
     for machine, batch in batches.items():
@@ -114,36 +119,42 @@ def _fill(state: State, machine: Machine, batches: Batches) -> None:
 
 
 def _top_up(state: State, machine: Machine, batches: Batches) -> bool:
-    depth, before = queue_depth(machine), len(machine.ahead)
+    depth, before = queue_depth(machine), len(machine.queued)
     for demand in _largest_first(state, machine):
-        for _ in range(min(len(state.ready[demand]), depth - len(machine.ahead))):
+        for _ in range(min(len(state.ready[demand]), depth - len(machine.queued))):
             attempt = _take(state, demand, machine, batches)
-            machine.ahead[attempt.id] = attempt
-        if len(machine.ahead) >= depth:
+            machine.queued[attempt.id] = attempt
+        if len(machine.queued) >= depth:
             break
-    return len(machine.ahead) > before
+    return len(machine.queued) > before
 
 
-def steal(state: State, thieves: Iterable[Machine]) -> None:
+def rebalance(state: State, receivers: Iterable[Machine]) -> None:
     """Withdraw queued attempts that these machines could start now."""
-    for thief in thieves:
+    for receiver in receivers:
         if not state.backlogged or state.halted:
             return
-        if not thief.promised and (thief.id in state.hungry or thief.id in state.parked):
-            _steal_for(state, thief)
+        if not receiver.incoming and (
+            receiver.id in state.with_free_slot or receiver.id in state.free_but_no_fit
+        ):
+            _move_work_to(state, receiver)
 
 
-def _steal_for(state: State, thief: Machine) -> None:
-    taken = list(thief.load)
-    for victim in list(islice(state.backlogged.values(), VICTIMS)):
+def _move_work_to(state: State, receiver: Machine) -> None:
+    taken = list(receiver.load)
+    for donor in list(islice(state.backlogged.values(), DONORS)):
         # To the back, so that the next look is at other machines.
-        state.backlogged[victim.id] = state.backlogged.pop(victim.id)
-        for attempt in reversed(victim.ahead.values()):
-            free = thief.without(taken)
+        state.backlogged[donor.id] = state.backlogged.pop(donor.id)
+        for attempt in reversed(donor.queued.values()):
+            free = receiver.without(taken)
             if free.cores <= 0:
                 return
-            if attempt.thief is None and free.holds(attempt.demand.shape) and thief.accepts(attempt.demand):
+            if (
+                attempt.moving_to is None
+                and free.holds(attempt.demand.shape)
+                and receiver.accepts(attempt.demand)
+            ):
                 taken = _plus(taken, attempt)
-                attempt.thief = thief
-                thief.promised += 1
+                attempt.moving_to = receiver
+                receiver.incoming += 1
                 state.decisions.append(Signal(attempt, "withdraw"))

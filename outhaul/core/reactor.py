@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
-from outhaul.core import attempts, budget, events, jobs, machines, placement, scaling, sleep, wishes
+from outhaul.core import attempts, budget, commands, events, jobs, machines, placement, scaling, sleep
 from outhaul.core.events import Check, Decision, Event
 from outhaul.core.machine_states import ATTENDED, DESTROYED, FOUND
 from outhaul.core.records import FINAL, Attempt, Job, Machine, Need, RunState
@@ -43,7 +43,7 @@ def restore(
         if attempt.started is not None:
             state.proven_plugins |= attempt.demand.plugins
         if attempt.job.current != attempt.id:
-            state.strays.setdefault(attempt.job, []).append(attempt)
+            state.superseded.setdefault(attempt.job, []).append(attempt)
     for machine in scaling.live(state):
         placement.find_queue(machine)
     unfinished = [job for job in all_jobs if job.state not in FINAL]
@@ -53,7 +53,7 @@ def restore(
                 state.gates[group].waiters.append(job)
                 job.unmet += 1
     for job in unfinished:
-        jobs.spread_detention(state, job)
+        jobs.update_needs_user(state, job)
         jobs.refresh(state, job)
     return state
 
@@ -96,9 +96,9 @@ _HANDLERS: dict[type, Callable[[State, Any], None]] = {
     events.MachineRejoined: sleep.on_rejoined,
     events.MachineHeld: machines.on_held,
     events.MachineDestroyed: machines.on_destroyed,
-    events.Cancel: wishes.on_cancel,
-    events.Pause: wishes.on_pause,
-    events.Resume: wishes.on_resume,
+    events.Cancel: commands.on_cancel,
+    events.Pause: commands.on_pause,
+    events.Resume: commands.on_resume,
     events.Down: machines.on_down,
 }
 
@@ -122,7 +122,7 @@ def handle(state: State, happened: Iterable[Event], now: float, slept: float = 0
 def _react(state: State) -> None:
     if not state.review:
         _attend(state)
-    if state.review or _has_lulled(state):
+    if state.review or _has_gone_quiet(state):
         _review(state)
     if state.to_check:
         state.decisions.append(Check(state.to_check))
@@ -150,27 +150,27 @@ def _review(state: State) -> None:
     _feed(state, [*(m for m in state.touched.values() if m.state in DESTROYED), *pool])
     scaling.grow(state)
     _let_go(state, pool)
-    _has_lulled(state)  # Notes the lull that this review has dealt with.
+    _has_gone_quiet(state)  # This review has dealt with it, so the next event need not.
     state.review = False
 
 
-def _has_lulled(state: State) -> bool:
+def _has_gone_quiet(state: State) -> bool:
     """Whether the run has just come to expect no job, or to have nothing under way, or needs a machine."""
-    before, state.lull = state.lull, (not state.expected, not (state.active or state.checking))
+    before, state.was_quiet = state.was_quiet, (not state.expected, not (state.active or state.checking))
     if not state.active and state.ready and not (state.opened or state.halted):
         return True
-    return state.lull[0] > before[0] or state.lull[1] > before[1]
+    return state.was_quiet[0] > before[0] or state.was_quiet[1] > before[1]
 
 
 def _feed(state: State, pool: Sequence[Machine]) -> None:
     for machine in pool:
-        if machine.cramped:
-            machine.cramped = False
+        if machine.recheck_queue:
+            machine.recheck_queue = False
             if len(machine.frozen) >= machine.offer.nodes:
                 attempts.withdraw_misfits(state, machine)
         placement.classify(state, machine)
     placement.place(state)
-    placement.steal(state, pool)
+    placement.rebalance(state, pool)
 
 
 def _let_go(state: State, pool: Sequence[Machine]) -> None:

@@ -55,8 +55,8 @@ class Demand(NamedTuple):
 
 
 @lru_cache(maxsize=4096)
-def _demand(needs: Needs, rung: int) -> Demand:
-    memory = needs.memory[min(rung, len(needs.memory) - 1)] if needs.memory else 0
+def _demand(needs: Needs, level: int) -> Demand:
+    memory = needs.memory[min(level, len(needs.memory) - 1)] if needs.memory else 0
     return Demand(Shape(needs.cores, memory, needs.gpus), needs.plugins)
 
 
@@ -78,12 +78,14 @@ class Job:
     attempts: int = 0
     failures: int = 0
     losses: int = 0
-    memory_rung: int = 0
-    time_rung: int = 0
-    wish: Literal["pause", "cancel"] | None = None
+    memory_level: int = 0
+    time_level: int = 0
+    """Which of its step's memory and time limits the next attempt gets."""
+    requested: Literal["pause", "cancel"] | None = None
+    """What the user has asked for."""
     reused: bool = False
     current: int | None = None
-    """The attempt that decides its state. Any other attempt of it is a stray."""
+    """The attempt that decides its state. Any other attempt of it is superseded."""
     last: int | None = None
     """The attempt that was collected last."""
     checkpoint: str | None = None
@@ -92,14 +94,14 @@ class Job:
     # Not stored
     unmet: int = 0
     stage: Literal["blocked", "checking", "cleared"] = "blocked"
-    behind: int = 0
-    """How many of its groups have a member that is detained."""
-    detained: bool = False
+    blocked_by_user: int = 0
+    """How many of its groups have a member that needs the user."""
+    needs_user: bool = False
     """It is paused or held, or waits for a job that is."""
 
     @property
     def demand(self) -> Demand:
-        return _demand(self.needs, self.memory_rung)
+        return _demand(self.needs, self.memory_level)
 
 
 class Absence(NamedTuple):
@@ -131,18 +133,18 @@ class Machine:
     # Not stored
     attempts: dict[int, "Attempt"] = field(default_factory=dict)
     """Those that are not settled."""
-    ahead: dict[int, "Attempt"] = field(default_factory=dict)
+    queued: dict[int, "Attempt"] = field(default_factory=dict)
     """Those that wait in its queue for others to end."""
     load: list[int] = field(default_factory=lambda: [0, 0, 0])
     frozen: dict[str, list[int]] = field(default_factory=dict)
     """The part of its load that is frozen, on each node that has any."""
-    cramped: bool = False
+    recheck_queue: bool = False
     """A job has just been frozen, so some that are queued may no longer fit."""
     active: int = 0
     uncollected: int = 0
-    promised: int = 0
+    incoming: int = 0
     """Attempts being withdrawn elsewhere for its idle slots."""
-    pace: float | None = None
+    usual_seconds: float | None = None
     """The usual length of its recent jobs."""
     idle_since: float | None = None
     broken: set[str] = field(default_factory=set)
@@ -202,4 +204,5 @@ class Attempt:
     fetching: bool = False
     thawing: bool = False
     """It has been told to go on, and has yet to say that it does."""
-    thief: Machine | None = None
+    moving_to: Machine | None = None
+    """The machine with an idle slot for which it is being withdrawn."""

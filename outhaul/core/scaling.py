@@ -37,11 +37,11 @@ def grow(state: State) -> None:
         return
     pending = Counter({demand: len(queue) for demand, queue in state.ready.items()})
     for machine in state.backlogged.values():
-        pending.update(a.demand for a in machine.ahead.values() if a.job.wish is None and not a.evicted)
+        pending.update(a.demand for a in machine.queued.values() if a.job.requested is None and not a.evicted)
     if not pending:
         return
     for machine in live(state):
-        if pending and (machine.state == "starting" or machine.id in state.hungry):
+        if pending and (machine.state == "starting" or machine.id in state.with_free_slot):
             room = machine.offer.shape if machine.offer.schedules_itself else machine.without(machine.load)
             _absorb(pending, room, frozenset(machine.broken), machine.offer.schedules_itself)
     for source in sorted(state.supplies.values(), key=lambda source: source.offer.fallback):
@@ -61,7 +61,7 @@ def live(state: State) -> list[Machine]:
     return [machine for source in state.supplies.values() for machine in source.machines.values()]
 
 
-def _hope(state: State, source: Supply, demand: Demand) -> bool:
+def _can_ever_run(state: State, source: Supply, demand: Demand) -> bool:
     """Whether a machine of this offer, now or later, could run this without the user's help."""
     if any(m.state in SERVING and m.accepts(demand) for m in source.machines.values()):
         return True
@@ -72,8 +72,8 @@ def _hope(state: State, source: Supply, demand: Demand) -> bool:
     return kept < source.offer.most
 
 
-def _verdict(state: State, demand: Demand, fitting: list[Supply]) -> str | None:
-    """Why jobs that have no hope of a machine fail. None if they are left waiting for the user."""
+def _reason_to_fail(state: State, demand: Demand, fitting: list[Supply]) -> str | None:
+    """Why jobs that can never get a machine fail. None if they are left waiting for the user."""
     broken = [next((s.broken[p] for p in sorted(demand.plugins) if p in s.broken), None) for s in fitting]
     if all(broken):
         return broken[0] if broken else "it fits no machine"
@@ -89,19 +89,19 @@ def _verdict(state: State, demand: Demand, fitting: list[Supply]) -> str | None:
 
 def judge_queues(state: State) -> None:
     """Fail the ready jobs that no machine will ever run, and note whether the rest can go on."""
-    hopeful, judged = False, set[Demand]()
+    any_can_run, judged = False, set[Demand]()
     # A failure makes ready the jobs that allow it, and those need a verdict too.
     while unjudged := [demand for demand in state.ready if demand not in judged]:
         for demand in unjudged:
             fitting = [source for source in state.supplies.values() if source.offer.shape.holds(demand.shape)]
-            if any(_hope(state, source, demand) for source in fitting):
-                hopeful = True
-            elif reason := _verdict(state, demand, fitting):
+            if any(_can_ever_run(state, source, demand) for source in fitting):
+                any_can_run = True
+            elif reason := _reason_to_fail(state, demand, fitting):
                 for job in list(state.ready[demand]):
                     jobs.finish(state, job, "failed", reason)
                 continue
             judged.add(demand)
-    state.stalled = bool(state.ready) and not hopeful
+    state.stalled = bool(state.ready) and not any_can_run
 
 
 def is_quiet(state: State) -> bool:
@@ -113,7 +113,7 @@ def shrink(state: State, machine: Machine) -> None:
     """Retire the machine if it is no longer needed, or reopen it if it is needed again."""
     if machine.state not in ATTENDED:
         _revisit(state, machine)
-    elif machine.state in OPEN and not (machine.active or machine.promised) and _is_spare(state, machine):
+    elif machine.state in OPEN and not (machine.active or machine.incoming) and _is_spare(state, machine):
         machines.retire(state, machine)
 
 

@@ -53,8 +53,8 @@ class Gate:
     need: Need
     remaining: int
     waiters: list[Job] = field(default_factory=list)
-    detained: int = 0
-    """How many of its members are detained."""
+    needing_user: int = 0
+    """How many of its members need the user."""
 
 
 class Changes(NamedTuple):
@@ -78,7 +78,8 @@ class State:
     machines: dict[str, Machine] = field(default_factory=dict)
     attempts: dict[int, Attempt] = field(default_factory=dict)
     """Those that are not settled."""
-    strays: dict[Job, list[Attempt]] = field(default_factory=dict)
+    superseded: dict[Job, list[Attempt]] = field(default_factory=dict)
+    """Unsettled attempts that their job no longer waits for."""
     counts: Counter[str] = field(default_factory=Counter)
 
     ready: dict[Demand, OrderedDict[Job, None]] = field(default_factory=dict)
@@ -90,17 +91,18 @@ class State:
     """Attempts that move on by themselves, on machines that this controller works with."""
     opened: int = 0
     """Machines that this controller is working with."""
-    detained: int = 0
+    needing_user: int = 0
+    """Jobs that cannot go on until the user does something."""
 
     touched: dict[str, Machine] = field(default_factory=dict)
     """Machines that the current events have changed."""
     to_revisit: set[Machine] = field(default_factory=set)
     """Machines to take up again as soon as this controller is not working with them."""
-    hungry: dict[str, Machine] = field(default_factory=dict)
+    with_free_slot: dict[str, Machine] = field(default_factory=dict)
     """Machines with a free slot."""
-    parked: dict[str, Machine] = field(default_factory=dict)
+    free_but_no_fit: dict[str, Machine] = field(default_factory=dict)
     """Machines with a free slot that none of the ready jobs fits."""
-    roomy: dict[str, Machine] = field(default_factory=dict)
+    queue_low: dict[str, Machine] = field(default_factory=dict)
     """Machines whose queue is running low."""
     backlogged: dict[str, Machine] = field(default_factory=dict)
     """Machines with attempts in their queue."""
@@ -114,7 +116,7 @@ class State:
     over_budget: bool = False
     stalled: bool = False
     """No ready job can get a machine until the user does something."""
-    lull: tuple[bool, bool] = (False, False)
+    was_quiet: tuple[bool, bool] = (False, False)
     """Whether no job was expected, and whether all was quiet, after the last events."""
     only: str | None = None
     """The one machine to deal with, for a controller that was started to take it down."""
@@ -133,7 +135,7 @@ class State:
     def expected(self) -> int:
         """How many jobs have yet to start, and need no help from the user to get there."""
         counts = self.counts
-        return counts["waiting"] + counts["paused"] + counts["held"] - self.detained
+        return counts["waiting"] + counts["paused"] + counts["held"] - self.needing_user
 
     def take_changes(self) -> Changes:
         changes, self.changes = self.changes, Changes(set(), set(), set())

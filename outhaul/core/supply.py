@@ -107,7 +107,7 @@ def proved(state: State, machine: Machine) -> None:
         state.review = True
 
 
-def forgive(state: State) -> None:
+def ask_afresh(state: State) -> None:
     """Ask afresh for what had been given up, as the user may have mended it."""
     for supply in state.supplies.values():
         if supply.given_up:

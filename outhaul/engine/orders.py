@@ -104,7 +104,7 @@ class Orders:
             merge_sources(sets) if len(sets) > 1 else sets[0] if sets else (),
             definition.outputs,
             attempt.demand.shape,
-            max(limits[min(job.time_rung, len(limits) - 1)] - attempt.spent, 0.001) if limits else None,
+            max(limits[min(job.time_level, len(limits) - 1)] - attempt.spent, 0.001) if limits else None,
             definition.checkpoint,
             await asyncio.to_thread(self._restore, job.checkpoint) if job.checkpoint else (),
             limit_threads=definition.step.limit_threads,

@@ -227,7 +227,7 @@ class Book:
 def _job_row(job: Job) -> tuple[object, ...]:
     return (
         job.index, job.state, storable(job.reason), job.exit_code, job.attempts, job.failures, job.losses,
-        job.memory_rung, job.time_rung, job.wish, int(job.reused), job.current, job.last,
+        job.memory_level, job.time_level, job.requested, int(job.reused), job.current, job.last,
         job.checkpoint, job.spent,
     )  # fmt: skip
 

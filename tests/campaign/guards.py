@@ -52,7 +52,7 @@ GUARDS = {
         "outhaul/core/attempts.py",
         'attempt.outcome, attempt.reason = "cancelled", job.reason',
         "pass",
-        "tests/core/test_wishes.py::test_a_cancel_beats_an_end_that_is_heard_after_it",
+        "tests/core/test_commands.py::test_a_cancel_beats_an_end_that_is_heard_after_it",
     ),
     "controller-lock": Guard(
         "outhaul/ledger/locks.py",

@@ -141,7 +141,7 @@ class Core:
         return [attempt.job.index for attempt in self.machine(machine).attempts.values()]
 
     def queued_on(self, machine):
-        return [attempt.job.index for attempt in self.machine(machine).ahead.values()]
+        return [attempt.job.index for attempt in self.machine(machine).queued.values()]
 
     def decided(self, kind):
         return [decision for decision in self.decisions if type(decision) is kind]

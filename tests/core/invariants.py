@@ -16,16 +16,17 @@ def check_invariants(state):
 
 def _check_machines(state):
     opened = active = 0
-    thieves = [a.thief for a in state.attempts.values() if a.thief]
+    receivers = [a.moving_to for a in state.attempts.values() if a.moving_to]
     for name, machine in state.machines.items():
         assert (name in state.supplies[machine.offer.name].machines) == (machine.state not in DESTROYED)
         assert (machine.destroyed_at is None) == (machine.state not in DESTROYED)
         if machine.state in OPEN:
             assert machine.leaving == (machine.state not in SERVING)
-        assert machine.promised == thieves.count(machine)
+        assert machine.incoming == receivers.count(machine)
         if machine.state != "ready":
             assert not any(
-                name in pool for pool in (state.hungry, state.parked, state.roomy, state.backlogged)
+                name in pool
+                for pool in (state.with_free_slot, state.free_but_no_fit, state.queue_low, state.backlogged)
             )
         if machine.state in DESTROYED:
             assert (machine.attempts, machine.nodes) == ({}, 0)
@@ -40,21 +41,21 @@ def _check_machines(state):
             uncollected += attempt.state == "ended"
         assert (machine.load, machine.active, machine.uncollected) == (load, moving, uncollected)
         assert sum(taken[0] for taken in machine.frozen.values()) == frozen
-        assert all(machine.attempts[number].state == "sent" for number in machine.ahead)
+        assert all(machine.attempts[number].state == "sent" for number in machine.queued)
         opened += machine.state in ATTENDED
         active += moving * (machine.state in OPEN)
     assert (state.opened, state.active) == (opened, active)
 
 
 def _check_attempts(state):
-    strays = 0
+    superseded = 0
     for number, attempt in state.attempts.items():
         assert attempt.state not in SETTLED
         assert attempt.machine.attempts[number] is attempt
         if attempt.job.current != number:
-            strays += 1
-            assert attempt in state.strays[attempt.job]
-    assert strays == sum(map(len, state.strays.values()))
+            superseded += 1
+            assert attempt in state.superseded[attempt.job]
+    assert superseded == sum(map(len, state.superseded.values()))
     assert len(state.attempts) == sum(len(machine.attempts) for machine in state.machines.values())
 
 
@@ -66,29 +67,29 @@ def _check_jobs(state):
             assert job.state not in FINAL
             assert state.attempts[job.current].job is job
         elif job.state == "waiting":
-            assert job.wish is None
+            assert job.requested is None
             assert (job.stage == "blocked") == (job.unmet > 0)
             if job.stage == "cleared":
                 queued += 1
                 assert job in state.ready[job.demand]
         else:
-            assert job.state in FINAL or (job.state, job.wish) == ("paused", "pause")
+            assert job.state in FINAL or (job.state, job.requested) == ("paused", "pause")
     assert queued == sum(map(len, state.ready.values()))
     assert len(state.demands) == len(state.ready)
     assert all(state.ready[demand] for demand in state.demands)
 
 
 def _check_gates(state):
-    detained = set()
+    needs_user = set()
     for job in state.jobs:
         if job.state in ("paused", "held"):
-            detained.add(job.index)
+            needs_user.add(job.index)
         if job.groups and job.state not in FINAL:
             needs = [state.gates[group].need for group in job.groups]
             assert job.unmet == sum(not _is_met(state, need) for need in needs)
-            if job.state == "waiting" and any(detained.intersection(need.members) for need in needs):
-                detained.add(job.index)
-    assert state.detained == len(detained)
+            if job.state == "waiting" and any(needs_user.intersection(need.members) for need in needs):
+                needs_user.add(job.index)
+    assert state.needing_user == len(needs_user)
 
 
 def _check_use_of_machines(state):
@@ -98,11 +99,11 @@ def _check_use_of_machines(state):
         if (
             state.ready
             and machine.state == "ready"
-            and not (state.halted or machine.ahead or machine.uncollected)
+            and not (state.halted or machine.queued or machine.uncollected)
         ):
             free = machine.offer.shape if machine.offer.schedules_itself else machine.without(machine.load)
             assert not any(free.holds(d.shape) and machine.accepts(d) for d in state.ready), "a slot is empty"
-        if not (machine.attempts or machine.promised or state.expected):
+        if not (machine.attempts or machine.incoming or state.expected):
             assert len(serving) <= machine.offer.least, f"{machine.id} idles with no job to wait for"
 
 

@@ -38,7 +38,7 @@ def test_a_retry_climbs_only_the_ladder_that_the_job_ran_out_of():
     asked = []
     for attempt, outcome in enumerate(("failed", "time", "memory", "memory"), 1):
         core.finish(attempt, outcome)
-        asked.append((core.state.attempts[attempt + 1].demand.shape.memory, core.job(0).time_rung))
+        asked.append((core.state.attempts[attempt + 1].demand.shape.memory, core.job(0).time_level))
     assert asked == [(2, 0), (2, 1), (4, 1), (4, 1)]
 
 

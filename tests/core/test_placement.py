@@ -37,7 +37,7 @@ def test_a_queue_holds_about_a_second_of_work_and_at_least_one_job(seconds, queu
     core.start(2)
     core.end(1, seconds=seconds)
     core.finish(2, seconds=seconds)
-    core.start(*list(core.machine(1).ahead)[:1])
+    core.start(*list(core.machine(1).queued)[:1])
     assert queued // 2 <= len(core.queued_on(1)) <= queued
     assert core.queued_on(1)
 
@@ -75,7 +75,7 @@ def test_a_queued_job_that_starts_before_it_is_withdrawn_stays_where_it_is():
     assert (core.jobs_on(1), core.retired) == ([0, 1], [2])
 
 
-def test_an_earlier_controllers_queue_can_be_stolen_from():
+def test_an_earlier_controllers_queue_can_give_jobs_to_an_idle_machine():
     core = two_hosts_one_queue()
     core.restart()
     core.ready(1, 2)

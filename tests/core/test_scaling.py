@@ -59,28 +59,28 @@ def test_min_machines_are_kept_until_the_run_ends():
     assert sorted(core.retired) == [1, 2]
 
 
-@pytest.mark.parametrize("detained", ["paused", "held"])
-def test_no_machine_idles_for_jobs_that_wait_behind_a_paused_or_held_one(detained):
+@pytest.mark.parametrize("needs_user", ["paused", "held"])
+def test_no_machine_idles_for_jobs_that_wait_behind_a_paused_or_held_one(needs_user):
     core = Core(pool(most=2), [CHECKPOINTING, PLAIN, PLAIN, PLAIN], {2: Need((0,)), 3: Need((2,))})
     core.ready(1, 2)
     core.start(1, 2)
     attempt = core.state.attempts[core.job(0).current]
-    if detained == "paused":
+    if needs_user == "paused":
         core.tell(events.Pause([0]))
         core.finish(attempt.id, "checkpointed")
     else:
         core.strand(attempt.id)
-    assert core.states == [detained, "running", "waiting", "waiting"]
+    assert core.states == [needs_user, "running", "waiting", "waiting"]
     assert attempt.machine.state == "retiring"
 
 
-@pytest.mark.parametrize("wish", [events.Cancel(), events.Pause()])
-def test_no_machine_is_launched_for_a_run_that_is_being_stopped(wish):
+@pytest.mark.parametrize("command", [events.Cancel(), events.Pause()])
+def test_no_machine_is_launched_for_a_run_that_is_being_stopped(command):
     core = Core(pool(most=2), 2)
     core.ready(1)
     core.refuse(2)
     core.destroy(2)
-    core.tell(wish)
+    core.tell(command)
     core.tick(60)
     assert core.queued_on(1) == [1]
     assert len(core.launched) == 2

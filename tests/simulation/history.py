@@ -16,7 +16,7 @@ LONGEST_CONTROLLER = 6000.0
 MOST_STEPS = 50_000
 RESUMES_AFTER_HEALING = 2
 """The first may still meet the effects of a fault, such as a machine that has been preempted unseen."""
-_WISHES = ("pause", "pause", "pause", "resume", "resume", "cancel", "down", "down --discard")
+_REQUESTS = ("pause", "pause", "pause", "resume", "resume", "cancel", "down", "down --discard")
 _TABLES = ("runs", "definitions", "parts", "jobs", "attempts", "machines", "requests", "notes")
 
 
@@ -38,38 +38,40 @@ class User:
         self.world, self.entry = world, entry
         self.controller = None
         self.outcome = None
-        self._wishes = world.scenario.wishes
+        self._requests = world.scenario.requests
         self._patience = world.random.randint(1, 3)
         self._resumes = 0
         self._start()
-        self._plan_wish()
+        self._plan_request()
 
     def _start(self, only=None):
         self.controller = Controller(self.world, self.entry, self._on_exit, only)
 
-    def _plan_wish(self):
-        if self._wishes:
+    def _plan_request(self):
+        if self._requests:
             world = self.world
-            world.later(world.up_to(world.random.choice((0.3, 4, 2 * world.scenario.tick + 4))), self._wish)
+            world.later(
+                world.up_to(world.random.choice((0.3, 4, 2 * world.scenario.tick + 4))), self._request
+            )
 
-    def _wish(self):
-        if not self._wishes:
+    def _request(self):
+        if not self._requests:
             return
-        self._wishes -= 1
-        self._plan_wish()
+        self._requests -= 1
+        self._plan_request()
         world, only = self.world, None
-        wish = world.random.choice(_WISHES)
-        if wish.startswith("down"):
+        request = world.random.choice(_REQUESTS)
+        if request.startswith("down"):
             standing = self.entry.ledger.rows("SELECT id FROM machines WHERE closed IS NULL ORDER BY rowid")
             if not standing:
                 return
             (only,) = world.random.choice(standing)
-            self.entry.request("down", machine=only, discard=wish != "down")
+            self.entry.request("down", machine=only, discard=request != "down")
         else:
             count = len(world.scenario.jobs)
             some = sorted(world.random.sample(range(count), world.random.randint(1, min(count, 3))))
-            self.entry.request(wish, jobs=None if world.random.random() < 0.4 else some)
-        world.witness(wish)
+            self.entry.request(request, jobs=None if world.random.random() < 0.4 else some)
+        world.witness(request)
         if self.controller:
             self.controller.later(world.up_to(0.2), self.controller.take_requests)
         elif only or world.random.random() < 0.7:
@@ -89,7 +91,7 @@ class User:
             return
         budget = None
         if self._patience <= 0:
-            self._wishes = 0
+            self._requests = 0
             self._resumes += 1
             assert self._resumes <= RESUMES_AFTER_HEALING, "with every fault mended, the run does not end"
             self.world.heal()

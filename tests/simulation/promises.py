@@ -116,7 +116,7 @@ class Promises:
             assert attempt.id not in self._sent, f"attempt {attempt.id} was sent twice"
             self._sent.add(attempt.id)
             assert job not in self._final, f"job {job} was sent after its end"
-            assert job not in self._paused | self._cancelled.keys(), f"job {job} was sent against a wish"
+            assert job not in self._paused | self._cancelled.keys(), f"job {job} was sent against a request"
             assert host.offer.shape.holds(attempt.demand.shape), f"job {job} does not fit {host.id}"
             for plugin in attempt.demand.plugins:
                 assert (host.id, plugin, epoch) not in self._broken, f"{plugin} would be set up again"
@@ -267,7 +267,7 @@ class Promises:
             if not (world.seen.keys() & _HOLDING or state.over_budget):
                 assert outcome != "held", "the run is held, and nothing went wrong"
                 for job in state.jobs:
-                    blocked = job.detained or any(machine.frozen for machine in state.machines.values())
+                    blocked = job.needs_user or any(machine.frozen for machine in state.machines.values())
                     assert job.state != "waiting" or blocked, f"job {job.index} was left waiting"
             for host in standing:
                 machine = state.machines[host.id]

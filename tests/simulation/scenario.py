@@ -53,7 +53,7 @@ class Scenario(NamedTuple):
     record: dict
     chances: dict[str, float]
     tick: float
-    wishes: int
+    requests: int
     """How many things the user will ask for, apart from carrying on."""
 
 
@@ -76,8 +76,8 @@ def draw(random):
     }
     lengths = [random.random() * longest for _ in jobs]
     reusable = {index for index in range(len(jobs)) if random.random() < 0.08}
-    wishes = random.choice((0, 1, 2, 4, 6))
-    return Scenario(target, offers, jobs, needs, lengths, reusable, record, chances, tick, wishes)
+    requests = random.choice((0, 1, 2, 4, 6))
+    return Scenario(target, offers, jobs, needs, lengths, reusable, record, chances, tick, requests)
 
 
 def _offers(random, target, shape):

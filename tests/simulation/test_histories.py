@@ -2,7 +2,7 @@ from collections import Counter
 
 import pytest
 
-from outhaul.core import budget, sleep, supply, wishes
+from outhaul.core import budget, commands, sleep, supply
 from outhaul.core.records import FINAL
 from outhaul.ledger import book
 from tests.simulation.history import play, scratch_ledger
@@ -58,7 +58,7 @@ def without_the_sticky_cancel(patch):
         named = state.jobs if indexes is None else [state.jobs[index] for index in indexes]
         return [job for job in named if job.state not in FINAL]
 
-    patch.setattr(wishes, "_chosen", chosen)
+    patch.setattr(commands, "_chosen", chosen)
 
 
 def without_the_machine_limit(patch):
@@ -83,7 +83,7 @@ def without_the_cores_allowance_for_a_sleep(patch):
     [
         (without_the_teardown_rule, "was destroyed with attempt"),
         (without_intent_before_create, "no intent on disk"),
-        (without_the_sticky_cancel, "after its cancel|against a wish|with no job to run"),
+        (without_the_sticky_cancel, "after its cancel|against a request|with no job to run"),
         (without_the_machine_limit, "machines work, and the most is"),
         (without_the_budget, "was spent of a budget"),
         (without_restarting_a_vm_after_a_sleep, "repeated only because of a sleep|with nothing at fault"),

@@ -9,9 +9,9 @@ from outhaul.core.state import State
 
 
 def _chosen(state: State, indexes: Sequence[int] | None) -> list[Job]:
-    """The named jobs that a wish can still change. Nothing undoes a cancel."""
+    """The named jobs that a command can still change. Nothing undoes a cancel."""
     named = state.jobs if indexes is None else [state.jobs[index] for index in indexes]
-    return [job for job in named if job.state not in FINAL and job.wish != "cancel"]
+    return [job for job in named if job.state not in FINAL and job.requested != "cancel"]
 
 
 def _apply(state: State, chosen: Sequence[Job]) -> None:
@@ -21,11 +21,11 @@ def _apply(state: State, chosen: Sequence[Job]) -> None:
             attempt = state.attempts[job.current]
             if attempt.machine.state in OPEN:
                 attempts.steer(state, attempt)
-            elif job.wish != "pause" and attempt.state in OCCUPYING:
+            elif job.requested != "pause" and attempt.state in OCCUPYING:
                 state.to_revisit.add(attempt.machine)
-        if job.wish == "cancel":
-            for stray in state.strays.get(job, ()):
-                attempts.steer(state, stray)
+        if job.requested == "cancel":
+            for other in state.superseded.get(job, ()):
+                attempts.steer(state, other)
         jobs.refresh(state, job)
     state.review = True
 
@@ -34,29 +34,29 @@ def on_cancel(state: State, event: events.Cancel) -> None:
     chosen = _chosen(state, event.jobs)
     if chosen and event.jobs is None:
         state.run.cancelled = True
-    # Every wish first, so that a cancelled job's cancelled dependants do not count as skipped.
+    # Every request first, so that a cancelled job's cancelled dependants do not count as skipped.
     for job in chosen:
-        job.wish, job.reason = "cancel", event.reason
+        job.requested, job.reason = "cancel", event.reason
     _apply(state, chosen)
 
 
 def on_pause(state: State, event: events.Pause) -> None:
     chosen = _chosen(state, event.jobs)
     for job in chosen:
-        job.wish = "pause"
+        job.requested = "pause"
     _apply(state, chosen)
 
 
 def on_resume(state: State, event: events.Resume) -> None:
-    chosen = [job for job in _chosen(state, event.jobs) if job.wish == "pause"]
+    chosen = [job for job in _chosen(state, event.jobs) if job.requested == "pause"]
     for job in chosen:
-        job.wish = None
+        job.requested = None
     _apply(state, chosen)
     if event.budget is not None:
         state.run.budget, state.run.note, state.over_budget = event.budget, None, False
     if event.jobs is None:
         _retry_held(state)
-        supply.forgive(state)
+        supply.ask_afresh(state)
         if not state.over_budget:
             state.run.note = None
     for machine in state.machines.values():
