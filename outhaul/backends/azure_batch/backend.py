@@ -8,10 +8,10 @@ from azure.batch.models import BatchPool
 
 from outhaul.backends.azure_batch import resources
 from outhaul.backends.azure_batch.account import DAY, Account
-from outhaul.backends.azure_batch.answers import word
-from outhaul.backends.azure_batch.calls import Caller, Refused
+from outhaul.backends.azure_batch.calls import Caller, CallFailed
 from outhaul.backends.azure_batch.monitor import Monitors
 from outhaul.backends.azure_batch.pool_view import capacity
+from outhaul.backends.azure_batch.responses import word
 from outhaul.backends.azure_batch.scaling import LEASE
 from outhaul.backends.azure_batch.site import RECORD_FORMAT, BatchSite
 from outhaul.backends.azure_batch.sizes import node_size
@@ -97,7 +97,7 @@ class BatchBackend(Backend):
                 lambda: anext(account.blobs.list_containers(results_per_page=1), None),
                 patience,
             )
-        except Refused as error:
+        except CallFailed as error:
             if error.code == "PoolNotFound":
                 place, remedy = (
                     "target.pool",

@@ -58,7 +58,7 @@ def explain(code: str | None, message: str, values: Iterable[tuple[object, objec
     return re.sub(r"(?<=sig=)[\w%+/=]+", "...", f"{code}: {words}" if code else words)
 
 
-class Refused(SiteError):
+class CallFailed(SiteError):
     """A call failed. `code` is the service's own, and `passing` says whether it may work later."""
 
     def __init__(self, doing: str, error: Exception) -> None:
@@ -122,11 +122,11 @@ async def _wait(event: asyncio.Event, seconds: float) -> None:
 
 
 async def once(doing: str, call: Awaitable[T]) -> T:
-    """Raises `Refused`."""
+    """Raises `CallFailed`."""
     try:
         return await call
     except (AzureError, ClientError, TimeoutError) as error:
-        raise Refused(doing, error) from None
+        raise CallFailed(doing, error) from None
 
 
 class Caller:
@@ -150,7 +150,7 @@ class Caller:
         def may_pass(error: Exception) -> bool:
             nonlocal asked_to_wait
             asked_to_wait = getattr(error, "retry_after", 0)
-            return isinstance(error, Refused) and error.passing
+            return isinstance(error, CallFailed) and error.passing
 
         waits = [self.poll * factor for factor in (1, 2, 4, 8, 10)]
         pauses = backoff(waits, self.patience if patience is None else patience)
@@ -168,7 +168,7 @@ class Caller:
         """The call's answer, or None if the service refuses it with one of `codes`."""
         try:
             return await self(doing, call, patience)
-        except Refused as error:
+        except CallFailed as error:
             if error.code in codes:
                 return None
             raise

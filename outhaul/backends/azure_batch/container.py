@@ -10,8 +10,8 @@ from typing import Any
 from azure.storage.blob import BlobBlock, BlobProperties
 
 from outhaul.backends.azure_batch.account import Account
-from outhaul.backends.azure_batch.answers import everything
 from outhaul.backends.azure_batch.calls import Caller
+from outhaul.backends.azure_batch.responses import everything
 from outhaul.retry import FOR_EVER
 from outhaul.runner import batch_layout as layout
 

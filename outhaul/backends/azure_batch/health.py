@@ -22,7 +22,7 @@ class Health:
         self._pool = pool
         self._timeout = timeout
         self._said: set[Notice | Unusable] = set()
-        self._starved_since: float | None = None
+        self._no_node_since: float | None = None
 
     def review(self, now: float, *, waiting: bool) -> list[Notice | Unusable]:
         """What has not been said yet. `waiting` says that some task needs a node."""
@@ -43,17 +43,19 @@ class Health:
         sound = {node: state for node, state in pool.nodes.items() if node not in faults}
         working = any(state in _WORKING and node not in pool.unprepared for node, state in sound.items())
         if working or not waiting:
-            self._starved_since = None
+            self._no_node_since = None
             return None
-        if self._starved_since is None:
-            self._starved_since = now
-        hopeful = len(pool.nodes) < pool.size or any(state in _COMING + _WORKING for state in sound.values())
-        if pool.steady and not hopeful:
+        if self._no_node_since is None:
+            self._no_node_since = now
+        may_recover = len(pool.nodes) < pool.size or any(
+            state in _COMING + _WORKING for state in sound.values()
+        )
+        if pool.steady and not may_recover:
             if faults and len(faults) >= min(pool.capacity[1], MOST_BROKEN):
                 return causes[0]
             if any(code not in _PASSING for code in pool.errors):
                 return "; ".join(causes)
-        if now - self._starved_since < self._timeout:
+        if now - self._no_node_since < self._timeout:
             return None
         states = ", ".join(sorted({"being set up" if n in pool.unprepared else s for n, s in sound.items()}))
         cause = "; ".join(causes) or (f"its nodes are {states}" if states else "it has no nodes")

@@ -17,9 +17,9 @@ from azure.batch.aio import BatchClient
 from azure.batch.models import BatchTask
 
 from outhaul.backends.azure_batch import states
-from outhaul.backends.azure_batch.answers import word
-from outhaul.backends.azure_batch.calls import Pace, Refused, once
+from outhaul.backends.azure_batch.calls import CallFailed, Pace, once
 from outhaul.backends.azure_batch.pool_view import PoolView
+from outhaul.backends.azure_batch.responses import word
 from outhaul.backends.azure_batch.states import NOT_FOUND, Status, TaskView
 
 log = logging.getLogger(__name__)
@@ -85,7 +85,7 @@ class Monitor:
         self._listeners.append(listener)
 
     async def start(self) -> None:
-        """Take a first, full look. Raises `Refused`."""
+        """Take a first, full look. Raises `CallFailed`."""
         began = time.monotonic()
         await self._look_at_job_and_tasks()
         await self.pool.look()
@@ -112,7 +112,7 @@ class Monitor:
             await self._look_at_job_and_tasks()
             await self._take_a_turn()
             self.trouble = None
-        except Refused as error:
+        except CallFailed as error:
             log.info("%s", error)
             self.trouble, pause = str(error), error.retry_after
         except Exception as error:
@@ -134,7 +134,7 @@ class Monitor:
         try:
             tasks, since = await once("list the Batch tasks", self._list_changes())
             job = await once("look at the Batch job", self._client.get_job(self.job, select=["id", "state"]))
-        except Refused as error:
+        except CallFailed as error:
             if error.code not in ("JobNotFound", "JobBeingDeleted"):
                 raise
             self.status = states.job_status(
@@ -228,7 +228,7 @@ class Monitors:
         return len(self._monitors)
 
     async def register(self, job: str, pool: str) -> Registration:
-        """The job's one monitor, started if need be. After a `Refused`, there is none."""
+        """The job's one monitor, started if need be. After a `CallFailed`, there is none."""
         async with self._turn:
             if not (monitor := self._monitors.get(job.lower())):
                 monitor = Monitor(self._client, job, pool, self._poll)

@@ -4,8 +4,8 @@ from azure.batch.aio import BatchClient
 from azure.batch.models import BatchNode, BatchPool
 
 from outhaul import clock
-from outhaul.backends.azure_batch.answers import everything, log_tail, word
-from outhaul.backends.azure_batch.calls import Refused, once
+from outhaul.backends.azure_batch.calls import CallFailed, once
+from outhaul.backends.azure_batch.responses import everything, log_tail, word
 
 LEAST = "outhaul_least"
 MOST = "outhaul_most"
@@ -79,7 +79,7 @@ class PoolView:
         slept = clock.slept()
         try:
             pool = await once("look at the pool", self._client.get_pool(self.id, select=_FIELDS.split()))
-        except Refused as error:
+        except CallFailed as error:
             if error.code != "PoolNotFound":
                 raise
             self._set(gone=True, size=0, nodes={}, broken={})

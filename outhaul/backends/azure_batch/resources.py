@@ -12,9 +12,9 @@ from azure.batch import models
 from outhaul import clock
 from outhaul.backends.azure_batch import scaling
 from outhaul.backends.azure_batch.account import Account
-from outhaul.backends.azure_batch.answers import everything, word
 from outhaul.backends.azure_batch.calls import Caller, Pace
 from outhaul.backends.azure_batch.pool_view import LEAST, MOST
+from outhaul.backends.azure_batch.responses import everything, word
 from outhaul.backends.base import Resource, SiteError
 from outhaul.runner import batch_layout as layout
 from outhaul.spec.targets import AzureBatchTarget
@@ -77,7 +77,7 @@ def pool_definition(
         task_scheduling_policy=models.BatchTaskSchedulingPolicy(node_fill_type=models.BatchNodeFillType.PACK),
         # It starts empty, as a pool that is resizing could not be told of the first tasks.
         enable_auto_scale=True,
-        auto_scale_formula=scaling.formula(target, scaling.Need(0, slots), 0),
+        auto_scale_formula=scaling.formula(target, scaling.PoolNeed(0, slots), 0),
         auto_scale_evaluation_interval=scaling.INTERVAL,
         metadata=_metadata({**owner, LEAST: str(target.min_machines), MOST: str(target.max_machines)}),
     )

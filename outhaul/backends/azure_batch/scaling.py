@@ -16,7 +16,7 @@ from azure.batch.aio import BatchClient
 from azure.batch.models import BatchPoolEnableAutoScaleOptions
 
 from outhaul import clock
-from outhaul.backends.azure_batch.calls import Refused, once
+from outhaul.backends.azure_batch.calls import CallFailed, once
 from outhaul.spec.targets import AzureBatchTarget
 
 LEASE = 600.0
@@ -26,18 +26,18 @@ INTERVAL = timedelta(minutes=5)
 _BUSY = ("PoolBeingResized", "PoolBeingCreated", "OperationInvalidForCurrentState", "OperationNotValidOnPool")
 
 
-class Need(NamedTuple):
+class PoolNeed(NamedTuple):
     nodes: int
     tasks_per_node: int = 1
 
 
-def need_of(tasks: Mapping[int, int], slots: int, occupied: int) -> Need:
+def need_of(tasks: Mapping[int, int], slots: int, occupied: int) -> PoolNeed:
     """`tasks` counts the tasks by their slots. `occupied` nodes are in use or broken, so they stay."""
     nodes = math.ceil(sum(count / (slots // each) for each, count in tasks.items()) - 1e-9)
-    return Need(max(nodes, occupied), slots // max(tasks, default=slots))
+    return PoolNeed(max(nodes, occupied), slots // max(tasks, default=slots))
 
 
-def formula(target: AzureBatchTarget, need: Need, until: float) -> str:
+def formula(target: AzureBatchTarget, need: PoolNeed, until: float) -> str:
     dedicated = target.dedicated_machines if target.spot else target.max_machines
     share = need.tasks_per_node
 
@@ -67,11 +67,11 @@ class Scaler:
         self._client = client
         self._pool = pool
         self._target = target
-        self._asked: Need | None = None
+        self._asked: PoolNeed | None = None
         self._renew_at = self._retry_at = self._needed_at = 0.0
 
-    async def follow(self, need: Need) -> bool:
-        """Grow at once, and shrink after `idle`. Says whether it asked for anything. Raises `Refused`."""
+    async def follow(self, need: PoolNeed) -> bool:
+        """Grow at once, and shrink after `idle`. Says whether it asked for anything. Raises `CallFailed`."""
         now = time.monotonic()
         target = self._target
         need = need._replace(nodes=min(max(need.nodes, target.min_machines), target.max_machines))
@@ -83,7 +83,7 @@ class Scaler:
         self.behind = changed or (need.nodes > 0 and time.time() >= self._renew_at)
         return self.behind and now >= self._retry_at and await self._ask(need, LEASE)
 
-    async def insist(self, need: Need, patience: float, *, leased: bool) -> bool:
+    async def insist(self, need: PoolNeed, patience: float, *, leased: bool) -> bool:
         """Ask until Batch agrees, and say whether it did in time."""
         deadline = clock.awake() + patience
         need = need._replace(nodes=min(need.nodes, self._target.max_machines))
@@ -94,7 +94,7 @@ class Scaler:
             await asyncio.sleep(pause)
         return True
 
-    async def _ask(self, need: Need, lease: float) -> bool:
+    async def _ask(self, need: PoolNeed, lease: float) -> bool:
         """Batch refuses while the pool resizes, and for 30 seconds after it last agreed."""
         options = BatchPoolEnableAutoScaleOptions(
             auto_scale_formula=formula(self._target, need, time.time() + lease),
@@ -102,7 +102,7 @@ class Scaler:
         )
         try:
             await once("resize the pool", self._client.enable_pool_auto_scale(self._pool, options))
-        except Refused as error:
+        except CallFailed as error:
             self._retry_at = time.monotonic() + max(3 * self._target.poll, error.retry_after)
             if error.passing or error.code in _BUSY:
                 return False

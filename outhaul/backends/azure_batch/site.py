@@ -11,14 +11,14 @@ from outhaul import clock
 from outhaul.backends.azure_batch import resources
 from outhaul.backends.azure_batch.account import Account
 from outhaul.backends.azure_batch.bundles import Bundler
-from outhaul.backends.azure_batch.calls import Caller, Refused, for_each
+from outhaul.backends.azure_batch.calls import Caller, CallFailed, for_each
 from outhaul.backends.azure_batch.container import Container
-from outhaul.backends.azure_batch.following import Follower
+from outhaul.backends.azure_batch.follower import Follower
 from outhaul.backends.azure_batch.journals import Journals
 from outhaul.backends.azure_batch.monitor import Monitors
 from outhaul.backends.azure_batch.packs import Packs
-from outhaul.backends.azure_batch.scaling import Need, Scaler
-from outhaul.backends.azure_batch.sending import Sender
+from outhaul.backends.azure_batch.scaling import PoolNeed, Scaler
+from outhaul.backends.azure_batch.sender import Sender
 from outhaul.backends.azure_batch.sizes import MOST_SLOTS, NodeSize
 from outhaul.backends.azure_batch.staging import Staging
 from outhaul.backends.base import Context, Gone, NoCapacity, Report, Site, SiteError, SiteGone
@@ -80,7 +80,7 @@ class BatchSite(Site):
                 self._creating = asyncio.ensure_future(self._create())
                 await asyncio.shield(self._creating)
             await self._take_control()
-        except Refused as error:
+        except CallFailed as error:
             if error.code == "ContainerNotFound":
                 raise SiteGone(f"someone deleted the container {self._name}") from None
             raise NoCapacity(str(error)) if "Quota" in error.code else error from None
@@ -148,7 +148,7 @@ class BatchSite(Site):
         follower, sender = self._parts
         if any(order.attempt not in sender.known for order in orders):
             follower.resume()
-        with suppress(Refused):
+        with suppress(CallFailed):
             await self._refuse_if_superseded()
         return await sender.submit(orders, self._offer.nodes)
 
@@ -205,7 +205,7 @@ class BatchSite(Site):
             need = follower.need()
         else:
             busy = await resources.has_tasks(self._account, self._call, self._name)
-            need = Need(self._target.max_machines if busy else 0)
+            need = PoolNeed(self._target.max_machines if busy else 0)
         if not self._owns_pool:
             return need.nodes > 0
         scaler = Scaler(self._account.batch, self._pool, self._target)

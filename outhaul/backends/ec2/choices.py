@@ -5,7 +5,7 @@ from contextlib import contextmanager
 from typing import Any, NamedTuple
 
 from outhaul.backends.ec2.client import Client, code_of
-from outhaul.backends.vm.provider import Refused
+from outhaul.backends.vm.provider import CloudRefused
 from outhaul.errors import BadInput
 from outhaul.spec.targets import Ec2Target
 from outhaul.values import Shape
@@ -43,7 +43,7 @@ def choose(client: Client, target: Ec2Target) -> Choices:
 def _setting(name: str, remedy: str) -> Iterator[None]:
     try:
         yield
-    except Refused as error:
+    except CloudRefused as error:
         if code_of(error).startswith("Invalid"):
             raise BadInput(str(error), place=f"target.{name}", remedy=remedy) from None
         raise

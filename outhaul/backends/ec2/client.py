@@ -7,7 +7,7 @@ from typing import Any
 from pydantic import SecretStr
 
 from outhaul.backends.base import SiteError
-from outhaul.backends.vm.provider import Busy, Full, Refused, Throttled
+from outhaul.backends.vm.provider import Busy, CloudRefused, Full, Throttled
 from outhaul.errors import BadInput, require
 from outhaul.spec.targets import Ec2Target
 
@@ -46,7 +46,7 @@ class Client:
         except (self._errors.ConnectionError, self._errors.HTTPClientError) as error:
             raise Busy(f"cannot reach EC2: {error}") from error
         except self._errors.BotoCoreError as error:
-            raise Refused(f"cannot call EC2: {error}") from error
+            raise CloudRefused(f"cannot call EC2: {error}") from error
 
     def pages(
         self, operation: str, key: str, filters: dict[str, list[str]], **parameters: Any
@@ -111,7 +111,7 @@ def _translate(error: Any) -> SiteError:
         return Full(text)
     if code in NOT_YET or status == 429:
         return Throttled(text)
-    return Busy(text) if status >= 500 else Refused(text)
+    return Busy(text) if status >= 500 else CloudRefused(text)
 
 
 def _reveal(secret: SecretStr | None) -> str | None:

@@ -8,7 +8,7 @@ from typing import Any
 from outhaul.backends.base import Resource
 from outhaul.backends.ec2.choices import Choices, choose
 from outhaul.backends.ec2.client import FULL, Client, code_of
-from outhaul.backends.vm.provider import VM, Launch, Owner, Provider, Refused, Status, Throttled
+from outhaul.backends.vm.provider import VM, CloudRefused, Launch, Owner, Provider, Status, Throttled
 from outhaul.spec.targets import Ec2Target
 from outhaul.values import Shape
 
@@ -72,7 +72,7 @@ class Ec2Provider(Provider):
             answer = self._client.call(
                 "run_instances", **launch.plan, UserData=launch.user_data, ClientToken=launch.token
             )
-        except Refused as error:
+        except CloudRefused as error:
             raise _lagging_group(error) from error.__cause__
         return str(answer["Instances"][0]["InstanceId"])
 
@@ -111,7 +111,7 @@ class Ec2Provider(Provider):
             else:
                 self._group = ""
                 self._client.call("delete_security_group", GroupId=resource.id)
-        except Refused as error:
+        except CloudRefused as error:
             if code_of(error) in ("InvalidInstanceID.NotFound", "InvalidGroup.NotFound"):
                 return False
             # An instance that EC2 has forgotten has no tags, so a policy that asks for ours refuses the call.
@@ -150,7 +150,7 @@ class Ec2Provider(Provider):
         with self._group_lock:
             try:
                 self._group = self._group or self._admit_ssh(self._find_or_make_group(owner))
-            except Refused as error:
+            except CloudRefused as error:
                 raise _lagging_group(error) from error.__cause__
             return self._group
 
@@ -173,13 +173,13 @@ class Ec2Provider(Provider):
         rule = {"IpProtocol": "tcp", "FromPort": port, "ToPort": port, "IpRanges": ranges}
         try:
             self._client.call("authorize_security_group_ingress", GroupId=group, IpPermissions=[rule])
-        except Refused as error:
+        except CloudRefused as error:
             if code_of(error) != "InvalidPermission.Duplicate":
                 raise
         return group
 
 
-def _lagging_group(error: Refused) -> Refused:
+def _lagging_group(error: CloudRefused) -> CloudRefused:
     """A new group may be unknown to the next call, or missing from a listing and so made twice."""
     lagging = code_of(error) in ("InvalidGroup.NotFound", "InvalidGroup.Duplicate")
     return Throttled(str(error)) if lagging else error

@@ -8,14 +8,14 @@ from typing import Any
 
 from outhaul import __version__
 from outhaul.backends.base import SiteError
-from outhaul.backends.vm.provider import Busy, Full, Refused, Throttled
+from outhaul.backends.vm.provider import Busy, CloudRefused, Full, Throttled
 from outhaul.errors import BadInput, require
 from outhaul.spec.targets import OpenStackTarget
 
 FULL = ("quota exceeded", "overquota", "no more ip addresses", "unable to find any ip address")
 
 
-class Missing(Refused):
+class Missing(CloudRefused):
     """HTTP 404."""
 
 
@@ -86,7 +86,7 @@ class Client:
             return Full(text)
         if not status or status >= 500:
             unfound = isinstance(error, self._keystone.EndpointNotFound | self._keystone.SSLError)
-            return Refused(text) if unfound else Busy(text)
+            return CloudRefused(text) if unfound else Busy(text)
         # Keystone's own 404 is about the login, and says nothing of the thing that was asked for.
-        missing = Refused if isinstance(error, self._keystone.ClientException) else Missing
-        return {404: missing, 409: Conflict, 413: Throttled, 429: Throttled}.get(status, Refused)(text)
+        missing = CloudRefused if isinstance(error, self._keystone.ClientException) else Missing
+        return {404: missing, 409: Conflict, 413: Throttled, 429: Throttled}.get(status, CloudRefused)(text)

@@ -103,12 +103,12 @@ class Helpers:
 
     def hand_over(self) -> "Helpers":
         """Helpers that need no link, and that start with an idle line of these if there is one."""
-        heir = Helpers(self._dialer)
+        successor = Helpers(self._dialer)
         if self._idle:
-            heir._idle = [self._idle.pop()]
-            heir._open = set(heir._idle)
-            self._open -= heir._open
-        return heir
+            successor._idle = [self._idle.pop()]
+            successor._open = set(successor._idle)
+            self._open -= successor._open
+        return successor
 
     def require_open(self) -> None:
         if self._ended:

@@ -8,7 +8,7 @@ from outhaul.backends.base import Backend, Context, Resource, Site, SiteError, u
 from outhaul.backends.ssh.connect import Login, new_key
 from outhaul.backends.vm import user_data
 from outhaul.backends.vm.cloud import Cloud
-from outhaul.backends.vm.machine import FORMAT, Machine, check_account
+from outhaul.backends.vm.instance import FORMAT, Instance, check_account
 from outhaul.backends.vm.provider import Owner, Provider
 from outhaul.backends.vm.site import VmSite, power_off_after
 from outhaul.errors import BadInput
@@ -71,7 +71,7 @@ class VmBackend(Backend):
         spot = offer.name == SPOT
         owner = Owner(self._context.home.id, self._context.run, machine)
         return VmSite(
-            Machine(self._cloud, self._target, owner, record, save, spot=spot),
+            Instance(self._cloud, self._target, owner, record, save, spot=spot),
             self._cloud,
             self._login,
             self._target,

@@ -10,7 +10,7 @@ from typing import TypeVar
 
 from outhaul import clock
 from outhaul.backends.base import Resource, SiteError
-from outhaul.backends.vm.provider import VM, Busy, Owner, Provider, Refused, Status
+from outhaul.backends.vm.provider import VM, Busy, CloudRefused, Owner, Provider, Status
 from outhaul.errors import OuthaulError, describe
 from outhaul.retry import FOR_EVER, backoff, retry
 from outhaul.spec.targets.vm import VmTarget
@@ -78,7 +78,7 @@ class Cloud:
         """Say whether the cloud agreed. If not, it purges the VM itself in time."""
         try:
             await self.ask(self.provider.purge, vm)
-        except Refused as error:
+        except CloudRefused as error:
             log.info("%s", error)
             return False
         self.hurry()
@@ -112,7 +112,7 @@ class Cloud:
             self._watcher.cancel()
             await asyncio.wait([self._watcher])
             self._watcher = None
-        self._answer(self._waiting, Refused("the connection to the cloud was closed"))
+        self._answer(self._waiting, CloudRefused("the connection to the cloud was closed"))
         self.provider.close()
 
     async def _watch(self) -> None:
@@ -133,7 +133,7 @@ class Cloud:
                 await asyncio.sleep(next(pauses))
                 continue
             except asyncio.CancelledError:
-                self._answer(asked, Refused("the connection to the cloud was closed"))
+                self._answer(asked, CloudRefused("the connection to the cloud was closed"))
                 raise
             self._answer(asked, now)
             changed, before = now != before, now

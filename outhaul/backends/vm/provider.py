@@ -11,7 +11,7 @@ VM = "vm"
 """The `kind` of a VM's `Resource`."""
 
 
-class Refused(SiteError):
+class CloudRefused(SiteError):
     """The cloud said no, so the call had no effect. After any other error, it may have had one."""
 
 
@@ -19,11 +19,11 @@ class Busy(SiteError):
     """The same call may work later."""
 
 
-class Throttled(Refused, Busy):
+class Throttled(CloudRefused, Busy):
     """The cloud wants fewer calls, or the thing is not yet in a state for this one."""
 
 
-class Full(Refused, NoCapacity):
+class Full(CloudRefused, NoCapacity):
     """The cloud has no room or quota."""
 
 
@@ -111,7 +111,7 @@ class Provider(ABC):
 
     def purge(self, vm: str) -> None:
         """Ask for a VM that is `deleted` to go for good, which frees what was made for it."""
-        raise Refused(f"this cloud cannot purge {vm}")
+        raise CloudRefused(f"this cloud cannot purge {vm}")
 
     @abstractmethod
     def close(self) -> None:

@@ -11,7 +11,7 @@ from outhaul.backends.ssh.connect import Connection, Login, connect_pinned
 from outhaul.backends.ssh.transport import SshTransport
 from outhaul.backends.vm import user_data
 from outhaul.backends.vm.cloud import Cloud
-from outhaul.backends.vm.machine import Machine
+from outhaul.backends.vm.instance import Instance
 from outhaul.backends.vm.provider import Busy, Status
 from outhaul.backends.vm.setup import look_at_setup
 from outhaul.errors import OuthaulError, describe
@@ -31,7 +31,7 @@ def power_off_after(target: VmTarget) -> float | None:
 class VmSite(RunnerSite):
     def __init__(
         self,
-        machine: Machine,
+        instance: Instance,
         cloud: Cloud,
         login: Login,
         target: VmTarget,
@@ -43,9 +43,9 @@ class VmSite(RunnerSite):
         super().__init__(
             SshTransport(self._connect),
             context,
-            machine.name,
+            instance.name,
             root=target.workdir,
-            identity=f"vm:{machine.name}:{machine.record.get('token')}",
+            identity=f"vm:{instance.name}:{instance.record.get('token')}",
             address="",
             slots=slots,
             python=target.python,
@@ -54,11 +54,11 @@ class VmSite(RunnerSite):
             power_off_command=("sudo", "-n", user_data.POWER_OFF),
             watch_spot_url=spot_metadata,
         )
-        self._machine = machine
+        self._instance = instance
         self._cloud = cloud
         self._login = login
         self._target = target
-        self._guard: asyncio.Task[Status] | None = None
+        self._cloud_watch: asyncio.Task[Status] | None = None
         self._reached = False
         self._in_service = False
         self._slept = clock.slept()
@@ -70,38 +70,38 @@ class VmSite(RunnerSite):
 
     @property
     def address(self) -> str:
-        return self._machine.id
+        return self._instance.id
 
     async def provision(self, attempts: Sequence[int]) -> None:
-        self._dismiss_guard()
-        machine = self._machine
-        if not machine.id:
+        self._stop_cloud_watch()
+        instance = self._instance
+        if not instance.id:
             if attempts:
-                raise SiteError(f"{machine.name} was sent jobs, but its record names no VM")
-            await machine.create()
+                raise SiteError(f"{instance.name} was sent jobs, but its record names no VM")
+            await instance.create()
         # A VM may power itself off just as a controller comes back for it, or during a sleep.
         for _ in backoff([0] * STARTS):
-            booted = await machine.bring_up() or not machine.record.get("ready")
+            booted = await instance.bring_up() or not instance.record.get("ready")
             status = await self._enter(
                 attempts, self._target.boot_timeout if booted else self._target.silence
             )
             if status is None:
-                machine.update(ready=True)
+                instance.update(ready=True)
                 return
             self._ran_on = False
-            machine.check(status)
-        raise SiteError(f"{machine.id} keeps stopping")
+            instance.check(status)
+        raise SiteError(f"{instance.id} keeps stopping")
 
     async def hold(self, *, stop: bool) -> bool:
         await self.close()
-        return await self._machine.hold(stop=stop)
+        return await self._instance.hold(stop=stop)
 
     async def destroy(self, *, keep_plugins: bool = False) -> None:
         await self.close()
-        await self._machine.destroy()
+        await self._instance.destroy()
 
     async def close(self) -> None:
-        self._dismiss_guard()
+        self._stop_cloud_watch()
         await super().close()
 
     async def _enter(self, attempts: Sequence[int], patience: float) -> Status | None:
@@ -114,30 +114,30 @@ class VmSite(RunnerSite):
                 await self._transport.close()
             await RunnerSite.provision(self, attempts)
 
-        guard = self._guard = asyncio.create_task(self._watch_cloud())
+        watch = self._cloud_watch = asyncio.create_task(self._watch_cloud())
         starting = asyncio.create_task(start())
         try:
-            await asyncio.wait([guard, starting], return_when=asyncio.FIRST_COMPLETED)
+            await asyncio.wait([watch, starting], return_when=asyncio.FIRST_COMPLETED)
         except BaseException:
-            self._dismiss_guard()
+            self._stop_cloud_watch()
             raise
         finally:
             starting.cancel()
             await asyncio.wait([starting])
-        if not guard.done() and starting.exception() is None:
+        if not watch.done() and starting.exception() is None:
             self._in_service = True
-            guard.add_done_callback(self._report_loss)
+            watch.add_done_callback(self._report_loss)
             return None
         error = None if starting.cancelled() else starting.exception()
-        self._dismiss_guard()
+        self._stop_cloud_watch()
         await self._transport.close()
-        if guard.done() and not guard.cancelled():
-            return guard.result()
+        if watch.done() and not watch.cancelled():
+            return watch.result()
         if error is None:
             raise SiteError("the connection to the machine was closed")
         with contextlib.suppress(SiteError):
             self._cloud.hurry()
-            if (status := await self._machine.observe(patient=False)).state != "running":
+            if (status := await self._instance.observe(patient=False)).state != "running":
                 return status
         raise error
 
@@ -168,7 +168,7 @@ class VmSite(RunnerSite):
         failures = 0
         while True:
             try:
-                status = await self._machine.observe(patient=False)
+                status = await self._instance.observe(patient=False)
             except (OuthaulError, OSError) as error:
                 if isinstance(error, Busy) and self._missed_something():
                     # It is probably this computer that has no network yet.
@@ -205,7 +205,7 @@ class VmSite(RunnerSite):
         self._excuse(FOR_EVER)
         await self._transport.close()
         try:
-            await self._machine.bring_up()
+            await self._instance.bring_up()
         except (OuthaulError, OSError) as error:
             return Status("gone" if isinstance(error, SiteGone) else "stopped", describe(error))
         self._excuse(self._target.boot_timeout)
@@ -228,24 +228,24 @@ class VmSite(RunnerSite):
         if answer.exception() is None:
             self._cloud.hurry()
 
-    def _report_loss(self, guard: asyncio.Task[Status]) -> None:
-        if guard is self._guard and not guard.cancelled():
-            status = guard.result()
+    def _report_loss(self, watch: asyncio.Task[Status]) -> None:
+        if watch is self._cloud_watch and not watch.cancelled():
+            status = watch.result()
             self.end((Gone if status.state in ("ending", "gone") else Silent)(status.reason))
 
-    def _dismiss_guard(self) -> None:
-        guard, self._guard, self._in_service, self._ping = self._guard, None, False, None
-        if guard:
-            guard.cancel()
+    def _stop_cloud_watch(self) -> None:
+        watch, self._cloud_watch, self._in_service, self._ping = self._cloud_watch, None, False, None
+        if watch:
+            watch.cancel()
 
     async def _connect(self) -> Connection:
         if self._reached:
             # A connection has broken, and the cloud may know why.
             self._reached = False
             self._cloud.hurry()
-        target, record = self._target, self._machine.record
+        target, record = self._target, self._instance.record
         if "address" not in record:
-            raise SiteError(f"the cloud gives no address for {self._machine.name}")
+            raise SiteError(f"the cloud gives no address for {self._instance.name}")
         through = await self._login.connect_along(target.jump_host) if target.jump_host else None
         host = Host(record["address"], user_data.USER, target.ssh_port)
         connection = await connect_pinned(host, record["host_key"], record["client_key"], through)

@@ -4,7 +4,7 @@ from contextlib import asynccontextmanager
 import pytest
 
 from outhaul.backends.azure_batch.account import Account
-from outhaul.backends.azure_batch.calls import Pace, Refused
+from outhaul.backends.azure_batch.calls import CallFailed, Pace
 from outhaul.backends.azure_batch.monitor import POLLS_BETWEEN_FULL_LISTINGS, Monitors
 from outhaul.backends.azure_batch.pool_view import LEAST, MOST
 from outhaul.spec.targets import AzureBatchTarget
@@ -49,7 +49,7 @@ async def test_a_failed_registration_leaves_no_monitor(azure, call):
     async with monitors(azure) as registry:
         azure.batch.faults.add(call, times=1)
         running = asyncio.all_tasks()
-        with pytest.raises(Refused):
+        with pytest.raises(CallFailed):
             await registry.register("j", "p")
         assert (len(registry), asyncio.all_tasks()) == (0, running)
         assert (await registry.register("j", "p")).status.state == "running"

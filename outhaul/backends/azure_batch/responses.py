@@ -3,7 +3,7 @@
 from collections.abc import AsyncIterable, Awaitable
 from typing import TypeVar
 
-from outhaul.backends.azure_batch.calls import Refused, once
+from outhaul.backends.azure_batch.calls import CallFailed, once
 
 T = TypeVar("T")
 
@@ -30,5 +30,5 @@ async def log_tail(download: Awaitable[AsyncIterable[bytes]]) -> str:
 
     try:
         return (await once("read a node's log", read())).decode(errors="replace")
-    except Refused:
+    except CallFailed:
         return ""

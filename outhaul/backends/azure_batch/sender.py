@@ -12,11 +12,11 @@ from azure.batch import models
 from azure.batch.aio import BatchClient
 
 from outhaul.backends.azure_batch import resources
-from outhaul.backends.azure_batch.answers import word
 from outhaul.backends.azure_batch.bundles import Bundle, Bundler
-from outhaul.backends.azure_batch.calls import JOB_IS_OVER, Pace, Refused, explain, for_each
+from outhaul.backends.azure_batch.calls import JOB_IS_OVER, CallFailed, Pace, explain, for_each
 from outhaul.backends.azure_batch.container import Container
-from outhaul.backends.azure_batch.following import Follower
+from outhaul.backends.azure_batch.follower import Follower
+from outhaul.backends.azure_batch.responses import word
 from outhaul.backends.azure_batch.sizes import NodeSize
 from outhaul.backends.azure_batch.staging import Staging
 from outhaul.backends.base import Report
@@ -28,7 +28,7 @@ from outhaul.runner.wire import to_json
 
 MOST_IN_ONE_CALL = 100
 
-Entry = tuple[Bundle, models.BatchTaskCreateOptions]
+TaskEntry = tuple[Bundle, models.BatchTaskCreateOptions]
 
 
 class Sender:
@@ -95,7 +95,7 @@ class Sender:
 
     async def _upload(
         self, orders: Sequence[AttemptSpec], bundles: list[Bundle], refused: dict[int, str]
-    ) -> Entry | None:
+    ) -> TaskEntry | None:
         staged = await self._staging.inputs(orders)
         plugins = {digest: await self._staging.describe(digest) for digest in orders[0].plugins.values()}
         access = await self._container.access(FOR_EVER)
@@ -136,14 +136,14 @@ class Sender:
             ),
         )
 
-    async def _add(self, entries: list[Entry], refused: dict[int, str]) -> None:
+    async def _add(self, entries: list[TaskEntry], refused: dict[int, str]) -> None:
         """The SDK's `create_tasks` can take a refused task for an added one, so this reads each status."""
         pace = Pace(self._container.call.poll)
         while entries:
             group = models.BatchTaskGroup(task_values=[definition for _, definition in entries])
             try:
                 results = await self._add_once(group)
-            except Refused as error:
+            except CallFailed as error:
                 if error.code == "RequestBodyTooLarge" and len(entries) > 1:
                     await self._add(entries[: len(entries) // 2], refused)
                     await self._add(entries[len(entries) // 2 :], refused)

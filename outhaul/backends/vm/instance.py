@@ -19,7 +19,7 @@ from typing import Any
 from outhaul import clock
 from outhaul.backends.base import NoCapacity, Resource, SiteError, SiteGone
 from outhaul.backends.vm.cloud import Cloud, gaps
-from outhaul.backends.vm.provider import VM, Full, Launch, Owner, Refused, Status
+from outhaul.backends.vm.provider import VM, CloudRefused, Full, Launch, Owner, Status
 from outhaul.errors import BadInput, NewerFormat
 from outhaul.spec.targets.vm import VmTarget
 
@@ -29,13 +29,13 @@ FORMAT = 1
 async def check_account(cloud: Cloud, record: Mapping[str, Any], name: str) -> None:
     account = await cloud.account()
     if record.get("account", account) != account:
-        raise Refused(
+        raise CloudRefused(
             f"{name} was made in {record['account']}, but these credentials are for "
             f"{account}. Go back to the ones that started the run"
         )
 
 
-class Machine:
+class Instance:
     def __init__(
         self,
         cloud: Cloud,
@@ -189,7 +189,7 @@ class Machine:
             self.update(unanswered=True)
             try:
                 answer = await self._cloud.call(call)
-            except (Refused, BadInput):
+            except (CloudRefused, BadInput):
                 self.update(unanswered=doubt)
                 raise
             done(answer)
@@ -214,7 +214,7 @@ class Machine:
     async def _resolve_doubt(self) -> None:
         if "plan" in self.record and self._provider.honours_tokens:
             # The token gives the first call's VM, or makes one now and leaves that call with nothing to do.
-            with contextlib.suppress(Refused):
+            with contextlib.suppress(CloudRefused):
                 await self._cloud.persist(self._launch)
         if not self.id:
             await self._adopt(self._target.lag)

@@ -10,14 +10,14 @@ from azure.batch.aio import BatchClient
 
 from outhaul import clock
 from outhaul.backends.azure_batch import states
-from outhaul.backends.azure_batch.answers import log_tail
 from outhaul.backends.azure_batch.bundles import Bundle
-from outhaul.backends.azure_batch.calls import JOB_IS_OVER, Pace, Refused, for_each, once
+from outhaul.backends.azure_batch.calls import JOB_IS_OVER, CallFailed, Pace, for_each, once
 from outhaul.backends.azure_batch.container import Container
 from outhaul.backends.azure_batch.health import Health
 from outhaul.backends.azure_batch.journals import WITHDRAWN, Journals, Seal
 from outhaul.backends.azure_batch.monitor import Monitor
-from outhaul.backends.azure_batch.scaling import Need, Scaler, need_of
+from outhaul.backends.azure_batch.responses import log_tail
+from outhaul.backends.azure_batch.scaling import PoolNeed, Scaler, need_of
 from outhaul.backends.azure_batch.states import Status
 from outhaul.backends.base import Billing, Gone, Notice, Rejoined, Report, SiteError, Steered
 from outhaul.runner import batch_layout as layout
@@ -98,7 +98,7 @@ class Follower:
         self._told = "paused"
         self.resume()
 
-    def need(self) -> Need:
+    def need(self) -> PoolNeed:
         bundles, pool = self.journals.open.values(), self._monitor.pool
         occupied = len({bundle.node for bundle in bundles if bundle.node})
         # A disabled job starts no task.
@@ -113,7 +113,7 @@ class Follower:
                 if await step():
                     pace.reset()
             except SiteError as error:
-                if isinstance(error, Refused) and error.code == "ContainerNotFound":
+                if isinstance(error, CallFailed) and error.code == "ContainerNotFound":
                     self._emit([Gone(f"someone deleted the container {self._container.name}")])
                     return
                 self._say(f"{error}; still trying")
@@ -152,14 +152,14 @@ class Follower:
             # Running jobs come first, and their answers must not wait for thousands of withdrawals.
             first = sorted(self._signalled, key=lambda bundle: not bundle.reach)[:_MOST_SIGNALS_IN_A_ROUND]
             await for_each(self._pass_on, first)
-            self._name_the_deaf(bundles)
+            self._warn_of_unheard_cancels(bundles)
             if self._signalled:
                 self._pace.wake()
             if self._enabling and status.state == "paused":
                 await self._enable()
         return news
 
-    def _name_the_deaf(self, bundles: Sequence[Bundle]) -> None:
+    def _warn_of_unheard_cancels(self, bundles: Sequence[Bundle]) -> None:
         """A task that cannot reach storage hears no cancel. It may hold outputs, so it is not ended."""
         now = clock.awake()
         cancelled = (bundle for bundle in bundles if bundle.node and bundle.cancelling)
@@ -187,7 +187,7 @@ class Follower:
     async def _enable(self) -> None:
         try:
             await once("enable the Batch job", self._client.begin_enable_job(self._monitor.job))
-        except Refused as error:
+        except CallFailed as error:
             # It may still be disabling, or be enabling already.
             if error.code not in ("OperationInvalidForCurrentState", "JobNotActive", *JOB_IS_OVER):
                 raise
@@ -260,7 +260,7 @@ class Follower:
         self._unwanted.update({*self._monitor.tasks, *self.journals.bundles} - self.journals.open.keys())
         await self._stop_unwanted_tasks()
 
-    def _stranded(self) -> list[str]:
+    def _tasks_on_broken_nodes(self) -> list[str]:
         """Tasks that have closed their journals, on nodes that will never report their end."""
         broken = self._monitor.pool.broken
         tasks = self._monitor.tasks.values() if broken else ()
@@ -294,7 +294,7 @@ class Follower:
 
     async def _tidy(self) -> bool:
         if not self._signalled:
-            self._unwanted.update(self._stranded())
+            self._unwanted.update(self._tasks_on_broken_nodes())
             await self._stop_unwanted_tasks()
             await self.journals.tidy()
         return False
