@@ -51,6 +51,7 @@ class Promises:
         self._cancelled = {}
         """For each job, the attempts whose end the ledger had when it took the cancel."""
         self._ended = set()
+        self._reused = set()
         self._final = {}
         self._kept = {}
 
@@ -187,6 +188,8 @@ class Promises:
         kind = type(event)
         if kind is events.AttemptEnded:
             self._ended.add(event.attempt)
+        elif kind is events.Checked:
+            self._reused.update(set(event.reused) - self._cancelled.keys())
         elif kind is events.PluginBroken:
             self._broken.add((event.machine, event.plugin, self.world.hosts[event.machine].epoch))
         elif kind is events.Down and event.discard:
@@ -207,7 +210,7 @@ class Promises:
         failures = sum(task.outcome in _FAILURES and task.delivered for task in tasks)
         assert job.state == "succeeded" or job.reason, f"job {index} is {job.state} for no reason"
         assert job.failures <= failures, f"job {index} used a retry without failing"
-        if index in self._cancelled and job.state in ("succeeded", "failed"):
+        if index in self._cancelled and job.state in ("succeeded", "failed") and index not in self._reused:
             assert job.last in self._cancelled[index], f"job {index} is {job.state} after its cancel"
             world.witness("end beat a cancel")
         if job.reused:

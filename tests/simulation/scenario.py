@@ -85,7 +85,11 @@ def _offers(random, target, shape):
         shapes = [shape, *(Shape(random.choice((1, 2)), 4) for _ in range(random.randrange(3)))]
         return [Offer(f"host{number}", one, static=True) for number, one in enumerate(shapes)]
     if target == "batch":
-        return [Offer("batch", shape, price=PRICE, schedules_itself=True, nodes=random.randint(1, 3))]
+        return [
+            Offer(
+                "batch", shape, price=PRICE, schedules_itself=True, nodes=random.randint(1, 3), stops_after=0
+            )
+        ]
     most = random.randint(1, 4)
     least = random.choice((0, 0, 1, most))
     offer = Offer(

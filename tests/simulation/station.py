@@ -41,6 +41,9 @@ class Station:
         world, host, offer = self.world, self.host, self.machine.offer
         adopted = list(self.machine.attempts)
         if not offer.static and (host is None or host.power == "stopped") and world.strikes("no capacity"):
+            if host:
+                host.powered_itself_off = False
+                world.promises.found_silent(host)
             self.post([events.MachineFailed(self.id, "no capacity", True)])
             return
         if host is None:
