@@ -91,3 +91,17 @@ def test_a_vm_is_started_once_the_network_is_back_and_costs_nothing_while_it_was
     [machine] = json.loads(project.cli("status", "last", "--json"))["machines"]
     assert 10 < machine["cost"] < machine["age"] - 5
     assert ec2.leftovers() == []
+
+
+def test_a_plugin_whose_setup_was_cut_short_by_the_vm_powering_off_is_installed_again(project, ec2):
+    gate = ec2.shared / project.folder.parent.name
+    project.write("", "tool/file")
+    plugin = {"name": "tool", "source": "tool", "setup": f"mkdir {gate} && sleep 600 || true"}
+    spec = {"target": ec2.target | IMPATIENT["ec2"], "plugins": [plugin], "command": "true"}
+    controller = project.start("run", project.write(spec))
+    eventually(gate.exists)
+    controller.send_signal(signal.SIGSTOP)
+    eventually(lambda: ec2.state(ec2.vms[0]) == "stopped")
+    controller.send_signal(signal.SIGCONT)
+    project.finish(controller)
+    assert (len(ec2.vms), ec2.leftovers()) == (1, [])

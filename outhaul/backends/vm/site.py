@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 from collections.abc import Sequence
+from functools import partial
 
 from outhaul import clock
 from outhaul.backends.base import Context, Gone, Notice, Rejoined, Silent, SiteError, SiteGone
@@ -15,9 +16,10 @@ from outhaul.backends.vm.instance import Instance
 from outhaul.backends.vm.provider import Busy, Status
 from outhaul.backends.vm.setup import look_at_setup
 from outhaul.errors import OuthaulError, describe
-from outhaul.retry import FOR_EVER, backoff
+from outhaul.retry import FOR_EVER, backoff, retry
 from outhaul.spec.targets.ssh import Host
 from outhaul.spec.targets.vm import VmTarget
+from outhaul.values import FrozenPlugin
 
 STARTS = 3
 FAILED_POLLS_BEFORE_NOTICE = 2
@@ -91,6 +93,13 @@ class VmSite(RunnerSite):
             self._ran_on = False
             instance.check(status)
         raise SiteError(f"{instance.id} keeps stopping")
+
+    async def stage_plugin(self, plugin: FrozenPlugin) -> str:
+        """A VM that restarts drops the archive that it was sent. That is not the plugin's fault."""
+        link = self._link
+        connections = link and link.connections
+        stage = partial(super().stage_plugin, plugin)
+        return await retry(stage, backoff([0]), lambda _: connections != (link and link.connections))
 
     async def hold(self, *, stop: bool) -> bool:
         await self.close()
