@@ -140,4 +140,4 @@ def test_a_controller_for_one_machine_leaves_the_rest_of_the_run_alone():
     core = Core(pool(most=2), 9)
     core.restart(events.Down("run-m1"), only="run-m1")
     core.destroy(1)
-    assert (core.outcome, core.machine(2).state, len(core.launched)) == ("interrupted", "found_ready", 2)
+    assert (core.outcome, core.machine(2).state, len(core.launched)) == ("interrupted", "found_starting", 2)
