@@ -111,6 +111,8 @@ class Absence(NamedTuple):
     seconds: float
     nodes: int
     """How many billed when it began."""
+    fewest: int
+    """The fewest that it has reported since. No more than these can have billed throughout."""
 
 
 @dataclass(slots=True, eq=False)

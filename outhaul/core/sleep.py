@@ -13,7 +13,7 @@ from outhaul.core.state import State
 def on_waking(state: State, seconds: float) -> None:
     for machine in state.machines.values():
         if machine.state in ATTENDED and not machine.offer.static:
-            earlier = machine.absence or Absence(state.now - seconds, 0.0, machine.nodes)
+            earlier = machine.absence or Absence(state.now - seconds, 0.0, machine.nodes, machine.nodes)
             machine.absence = earlier._replace(seconds=earlier.seconds + seconds)
             _charge(state, machine, -machine.nodes * seconds)
 
@@ -27,7 +27,8 @@ def end_absence(state: State, machine: Machine, nodes: int) -> None:
     absence, machine.absence = machine.absence, None
     if absence:
         until_stopped = max(machine.last_end - absence.since, 0) + (machine.offer.stops_after or 0)
-        stopped = max(absence.nodes - nodes, 0)
+        nodes = min(nodes, absence.fewest)
+        stopped = absence.nodes - nodes
         _charge(state, machine, nodes * absence.seconds + stopped * min(until_stopped, absence.seconds))
 
 

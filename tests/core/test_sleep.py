@@ -1,7 +1,7 @@
 import pytest
 
 from outhaul.core import events
-from tests.core.driver import Core, pool, running
+from tests.core.driver import Core, batch, pool, running
 
 NIGHT = 8 * 3600.0
 VMS = pool(most=2, price=3600.0, stops_after=100.0)
@@ -26,6 +26,14 @@ def test_a_vm_that_ran_through_the_sleep_is_paid_for_in_full():
     core.sleep(NIGHT / 2)
     core.tell(events.MachineRejoined("run-m1", 1), events.Tick())
     assert (cost(core), core.signalled("cancel")) == (pytest.approx(NIGHT, abs=1), [1])
+
+
+def test_nodes_that_a_pool_gets_after_the_sleep_are_not_paid_for_as_if_they_had_run_through_it():
+    core = running(batch(nodes=3)._replace(price=3600.0, stops_after=100.0), 9)
+    core.tell(events.MachineBills("run-m1", 2))
+    core.sleep(NIGHT)
+    core.tell(*(events.MachineBills("run-m1", n) for n in (0, 3)), events.MachineRejoined("run-m1", 3))
+    assert cost(core) == pytest.approx(200, abs=1)
 
 
 def test_a_vm_that_never_powers_itself_off_is_paid_for_at_once():
