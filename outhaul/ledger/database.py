@@ -22,9 +22,6 @@ QUIET_WAIT = 3.0
 _BUSY = (sqlite3.SQLITE_BUSY, sqlite3.SQLITE_PROTOCOL)
 _DAMAGED = (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB)
 
-# Without an adapter, the module searches for one at each NULL, which doubles the cost of storing a row.
-sqlite3.register_adapter(type(None), lambda nothing: nothing)
-
 encode = json.JSONEncoder(separators=(",", ":")).encode
 
 
