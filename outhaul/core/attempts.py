@@ -265,7 +265,8 @@ def _record_end(state: State, attempt: Attempt, event: events.AttemptEnded) -> N
     attempt.peak_memory, attempt.stderr_tail = event.peak_memory, event.stderr_tail
     attempt.node = event.node or attempt.node
     move(state, attempt, "ended")
-    machine.last_end = max(machine.last_end, event.ended or 0.0)
+    if (absence := machine.absence) and event.ended and event.ended - absence.since < absence.seconds:
+        absence.busy = max(absence.busy, event.ended - absence.since)
     state.longest = max(state.longest, event.seconds)
     machine.usual_seconds = (
         event.seconds if machine.usual_seconds is None else 0.9 * machine.usual_seconds + 0.1 * event.seconds

@@ -191,8 +191,8 @@ def on_bills(state: State, event: events.MachineBills) -> None:
     machine = state.machines[event.machine]
     if machine.state in OPEN:
         bill(state, machine, event.nodes)
-        if machine.absence and event.nodes < machine.absence.fewest:
-            machine.absence = machine.absence._replace(fewest=event.nodes)
+        if machine.absence:
+            machine.absence.fewest = min(machine.absence.fewest, event.nodes)
 
 
 def _close(state: State, machine: Machine, to: MachineState) -> None:

@@ -104,15 +104,18 @@ class Job:
         return _demand(self.needs, self.memory_level)
 
 
-class Absence(NamedTuple):
-    """A sleep of the controller, after which a machine has not answered yet."""
+@dataclass(slots=True)
+class Absence:
+    """One or more sleeps of the controller, after which a machine has not answered yet."""
 
     since: float
-    seconds: float
     nodes: int
     """How many billed when it began."""
     fewest: int
     """The fewest that it has reported since. No more than these can have billed throughout."""
+    seconds: float = 0.0
+    busy: float = 0.0
+    """For how many of those seconds it is known to have had a job."""
 
 
 @dataclass(slots=True, eq=False)
@@ -156,8 +159,6 @@ class Machine:
     retry_at: float = 0.0
     """When to try again to destroy one that is stuck."""
     absence: Absence | None = None
-    last_end: float = 0.0
-    """When a job last ended on it."""
 
     @property
     def public_state(self) -> PublicState:

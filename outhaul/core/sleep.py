@@ -13,8 +13,8 @@ from outhaul.core.state import State
 def on_waking(state: State, seconds: float) -> None:
     for machine in state.machines.values():
         if machine.state in ATTENDED and not machine.offer.static:
-            earlier = machine.absence or Absence(state.now - seconds, 0.0, machine.nodes, machine.nodes)
-            machine.absence = earlier._replace(seconds=earlier.seconds + seconds)
+            machine.absence = machine.absence or Absence(state.now - seconds, machine.nodes, machine.nodes)
+            machine.absence.seconds += seconds
             _charge(state, machine, -machine.nodes * seconds)
 
 
@@ -26,7 +26,7 @@ def end_absence(state: State, machine: Machine, nodes: int) -> None:
     """Charge for the sleep: all of it for `nodes`, and for the others until they stopped themselves."""
     absence, machine.absence = machine.absence, None
     if absence:
-        until_stopped = max(machine.last_end - absence.since, 0) + (machine.offer.stops_after or 0)
+        until_stopped = absence.busy + (machine.offer.stops_after or 0)
         nodes = min(nodes, absence.fewest)
         stopped = absence.nodes - nodes
         _charge(state, machine, nodes * absence.seconds + stopped * min(until_stopped, absence.seconds))

@@ -32,7 +32,9 @@ def test_nodes_that_a_pool_gets_after_the_sleep_are_not_paid_for_as_if_they_had_
     core = running(batch(nodes=3)._replace(price=3600.0, stops_after=100.0), 9)
     core.tell(events.MachineBills("run-m1", 2))
     core.sleep(NIGHT)
-    core.tell(*(events.MachineBills("run-m1", n) for n in (0, 3)), events.MachineRejoined("run-m1", 3))
+    core.tell(*(events.MachineBills("run-m1", nodes) for nodes in (0, 3)))
+    core.tell(events.AttemptEnded(2, "succeeded", started=core.now, ended=core.now))
+    core.tell(events.MachineRejoined("run-m1", 3))
     assert cost(core) == pytest.approx(200, abs=1)
 
 
