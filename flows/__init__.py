@@ -1,8 +1,8 @@
 """Outhaul's Prefect flows. All that this package exports is public."""
 
-from outhaul.flows.charge import control
 from outhaul.flows.graph import conduct
 from outhaul.flows.runs import resume_run, run_file
+from outhaul.flows.session import control
 from outhaul.flows.states import final_state
 from outhaul.flows.tending import tend
 

@@ -12,7 +12,7 @@ from prefect import State
 from outhaul.engine.controller import Controller
 from outhaul.engine.lane import Lane
 from outhaul.engine.station import Station
-from outhaul.flows.nodes import Graph, answer
+from outhaul.flows.task_runs import Graph, answer
 from outhaul.tasks import collect, hold, monitor, provision, stage_plugin, submit, teardown
 
 

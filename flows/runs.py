@@ -10,14 +10,14 @@ from prefect.client.schemas.objects import FlowRun
 from prefect.states import Failed
 from pydantic import Field
 
-from outhaul.engine.turns import take_turn
+from outhaul.engine.takeover import wait_for_control
 from outhaul.errors import BadInput
-from outhaul.flows.charge import Charge, flow_context, start
 from outhaul.flows.graph import conduct
+from outhaul.flows.session import FlowSession, flow_context, start
 from outhaul.flows.states import FILE_FLOW, RESUME_FLOW
 from outhaul.home import Home
 from outhaul.ledger.database import Ledger
-from outhaul.ledger.entry import ENDED, Entry
+from outhaul.ledger.handle import ENDED, RunHandle
 from outhaul.ledger.locks import ControllerLock
 from outhaul.options import Options, request_for
 
@@ -27,7 +27,7 @@ Count = Annotated[int, Field(ge=1)]
 class Handover(NamedTuple):
     """What a command in this process has ready for `resume_run`."""
 
-    entry: Entry
+    handle: RunHandle
     lock: ControllerLock
     only: str | None = None
 
@@ -35,26 +35,26 @@ class Handover(NamedTuple):
 handover: ContextVar[Handover | None] = ContextVar("outhaul_handover", default=None)
 
 
-async def _see_through(charge: Charge, lock: ControllerLock | None, only: str | None = None) -> State:
-    entry, outcome = charge.entry, None
-    async with charge.attending():
+async def _run_to_end(session: FlowSession, lock: ControllerLock | None, only: str | None = None) -> State:
+    handle, outcome = session.handle, None
+    async with session.attached():
         if lock is None:
-            lock = await take_turn(entry)
-            await charge.obedience.look()
+            lock = await wait_for_control(handle)
+            await session.ui_commands.look()
         while lock is not None:
-            async with charge.controlling(lock, only) as run:
+            async with session.controlling(lock, only) as run:
                 await conduct(run)
             lock, outcome = None, run.state.outcome
-            taken_over = outcome == "paused" and await charge.obedience.wait_while_paused()
-            if taken_over or entry.requests():
-                lock, outcome = await take_turn(entry), None
-    return await charge.conclude(outcome)
+            taken_over = outcome == "paused" and await session.ui_commands.wait_while_paused()
+            if taken_over or handle.requests():
+                lock, outcome = await wait_for_control(handle), None
+    return await session.conclude(outcome)
 
 
-async def _resume(entry: Entry, budget: float | None = None) -> State:
-    if entry.state() not in ENDED:
-        entry.request("resume", budget=budget)
-    return await _see_through(Charge(entry), None)
+async def _resume(handle: RunHandle, budget: float | None = None) -> State:
+    if handle.state() not in ENDED:
+        handle.request("resume", budget=budget)
+    return await _run_to_end(FlowSession(handle), None)
 
 
 @flow(name=RESUME_FLOW, flow_run_name="{run}", retries=0, persist_result=False)
@@ -65,14 +65,14 @@ async def resume_run(run: str, budget: Annotated[float, Field(gt=0)] | None = No
         run: The run's id, as `outhaul runs` shows it.
         budget: A new budget for the whole run.
     """
-    if (ready := handover.get()) is not None and ready.entry.id == run:
-        return await _see_through(Charge(ready.entry), ready.lock, ready.only)
+    if (ready := handover.get()) is not None and ready.handle.id == run:
+        return await _run_to_end(FlowSession(ready.handle), ready.lock, ready.only)
     with Ledger(Home()) as ledger:
         try:
-            entry = Entry.find(ledger, run)
+            handle = RunHandle.find(ledger, run)
         except BadInput as error:
             return _refused(error)
-        return await _resume(entry, budget)
+        return await _resume(handle, budget)
 
 
 @flow(name=FILE_FLOW, persist_result=False)
@@ -110,28 +110,28 @@ async def run_file(
         force=force,
     )
     with Ledger(Home()) as ledger:
-        if entry := await _run_to_adopt(ledger, flow_run):
-            return await _resume(entry)
+        if handle := await _run_to_adopt(ledger, flow_run):
+            return await _resume(handle)
         try:
-            entry, lock = await start(ledger, request_for(file.strip(), options))
+            handle, lock = await start(ledger, request_for(file.strip(), options))
         except BadInput as error:
             return _refused(error)
-        renaming = asyncio.create_task(_rename(flow_run, entry.id))
+        renaming = asyncio.create_task(_rename(flow_run, handle.id))
         try:
-            return await _see_through(Charge(entry), lock)
+            return await _run_to_end(FlowSession(handle), lock)
         finally:
             renaming.cancel()
             lock.release()
 
 
-async def _run_to_adopt(ledger: Ledger, flow_run: FlowRun) -> Entry | None:
+async def _run_to_adopt(ledger: Ledger, flow_run: FlowRun) -> RunHandle | None:
     """None also for a retry of a run that failed or was cancelled: a new one reuses all that succeeded."""
-    entry = Entry.of_flow_run(ledger, str(flow_run.id))
-    if entry is None or flow_run.empirical_policy.resuming:
-        return entry
-    if entry.state() == "cancelling" and (lock := await take_turn(entry)):
+    handle = RunHandle.of_flow_run(ledger, str(flow_run.id))
+    if handle is None or flow_run.empirical_policy.resuming:
+        return handle
+    if handle.state() == "cancelling" and (lock := await wait_for_control(handle)):
         lock.release()
-    return None if entry.state() in ("failed", "cancelled") else entry
+    return None if handle.state() in ("failed", "cancelled") else handle
 
 
 async def _rename(flow_run: FlowRun, name: str) -> None:

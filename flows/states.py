@@ -12,10 +12,10 @@ from prefect.exceptions import ObjectNotFound
 from prefect.settings import get_current_settings
 from prefect.states import Cancelled, Completed, Crashed, Failed, Suspended
 
-from outhaul.flows import successors
+from outhaul.flows import background
 from outhaul.home import Home
 from outhaul.ledger.database import Ledger
-from outhaul.ledger.entry import ENDED, Entry
+from outhaul.ledger.handle import ENDED, RunHandle
 from outhaul.ledger.notes import resume_command
 from outhaul.ledger.views import read_failures
 from outhaul.prefect_internals import SERVE_STOPPED
@@ -60,15 +60,15 @@ def is_cancel(state: State | None) -> bool:
 def final_state(run: str) -> State:
     """The state for a flow that has built its own graph to return: Completed only if the run succeeded."""
     with Ledger(Home()) as ledger:
-        return state_of(Entry.find(ledger, run))
+        return state_of(RunHandle.find(ledger, run))
 
 
-def state_of(entry: Entry, outcome: str | None = None) -> State:
+def state_of(handle: RunHandle, outcome: str | None = None) -> State:
     """`outcome` is how a controller left the run, which the next one may have changed since."""
-    outcome = outcome or entry.state()
-    message = _account(entry, outcome)
+    outcome = outcome or handle.state()
+    message = _account(handle, outcome)
     if outcome == "succeeded":
-        return Completed(message=message, data=entry.id)
+        return Completed(message=message, data=handle.id)
     if outcome in ("cancelled", "paused"):
         return Cancelled(name=outcome.title(), message=message)
     return Failed(name=outcome.title(), message=message)
@@ -79,66 +79,69 @@ def suspension(message: str) -> State:
     return Suspended(message=message, pause_key=str(uuid4()))
 
 
-def _account(entry: Entry, outcome: str) -> str:
-    counts = ", ".join(f"{count:,} {name}" for name, count in entry.counts().items())
-    sentences = [f"Run {entry.id}: {counts or 'no jobs'}."]
-    for failure in read_failures(entry, limit=1, examples=1):
+def _account(handle: RunHandle, outcome: str) -> str:
+    counts = ", ".join(f"{count:,} {name}" for name, count in handle.counts().items())
+    sentences = [f"Run {handle.id}: {counts or 'no jobs'}."]
+    for failure in read_failures(handle, limit=1, examples=1):
         reason = failure.reason.partition("\n")[0].rstrip(".")[:300]
         others = f" and {failure.jobs - 1:,} more" if failure.jobs > 1 else ""
         sentences.append(f"{failure.examples[0]}{others} {failure.state}: {reason}.")
     if outcome not in ENDED:
-        note = entry.record().get("note") or ""
+        note = handle.record().get("note") or ""
         sentences.append(f"It is {outcome}{note and f', as {note}'}.")
-        sentences.append(f"To go on: {resume_command(entry.id, note)}")
+        sentences.append(f"To go on: {resume_command(handle.id, note)}")
     return " ".join(sentences)
 
 
-async def close_dead_flow_runs(entries: list[Entry]) -> None:
+async def close_dead_flow_runs(handles: list[RunHandle]) -> None:
     """Prefect leaves a killed flow run Running for good. Whatever is not closed now is tried next time."""
     dead = [
-        (entry, flow_run) for entry in entries for flow_run, api in entry.dead_flow_runs() if api == api_url()
+        (handle, flow_run)
+        for handle in handles
+        for flow_run, api in handle.dead_flow_runs()
+        if api == api_url()
     ]
     if not dead:
         return
     with suppress(Exception):
         async with asyncio.timeout(2 * PATIENCE), get_client() as client:
-            for entry, flow_run in dead:
-                await settle(client, entry, flow_run)
+            for handle, flow_run in dead:
+                await settle(client, handle, flow_run)
 
 
-async def settle(client: PrefectClient, entry: Entry, flow_run: str) -> bool:
+async def settle(client: PrefectClient, handle: RunHandle, flow_run: str) -> bool:
     """Square a flow run that has no process with its run. False while it may yet get a new one."""
     with suppress(ObjectNotFound):
         found = await client.read_flow_run(UUID(flow_run))
         state = found.state
-        if state is None or _will_restart(entry, found, state):
+        if state is None or _will_restart(handle, found, state):
             return False
-        if is_cancel(state) and entry.state() not in ENDED:
-            successors.cancel(entry)
-        if truth := await _truth(client, entry, found, state):
+        if is_cancel(state) and handle.state() not in ENDED:
+            background.cancel(handle)
+        if truth := await _truth(client, handle, found, state):
             await client.set_flow_run_state(found.id, truth.model_copy(update={"data": None}), force=True)
-    entry.close_flow_run(flow_run)
+    handle.close_flow_run(flow_run)
     return True
 
 
-def _will_restart(entry: Entry, flow_run: FlowRun, state: State) -> bool:
+def _will_restart(handle: RunHandle, flow_run: FlowRun, state: State) -> bool:
     if state.is_paused():
-        return bool(state.state_details.pause_reschedule) and entry.state() not in ENDED
+        return bool(state.state_details.pause_reschedule) and handle.state() not in ENDED
     if state.is_running():
         # Its new process sets this state a moment before it tells the ledger.
         return flow_run.deployment_id is not None and datetime.now(UTC) - state.timestamp < STARTING_UP
     return state.is_scheduled() or state.is_pending()
 
 
-async def _truth(client: PrefectClient, entry: Entry, flow_run: FlowRun, state: State) -> State | None:
+async def _truth(client: PrefectClient, handle: RunHandle, flow_run: FlowRun, state: State) -> State | None:
     if state.is_cancelling():
-        return Cancelled(message=f"Run {entry.id} was cancelled while it had no controller.")
+        return Cancelled(message=f"Run {handle.id} was cancelled while it had no controller.")
     if state.is_final() and state.message != SERVE_STOPPED:
         return None
     # A user's own flow has more to do than this run.
     is_ours = (await client.read_flow(flow_run.flow_id)).name in (FILE_FLOW, RESUME_FLOW)
     if state.is_paused() and state.state_details.pause_reschedule:
-        return state_of(entry) if is_ours else None
-    if is_ours and entry.state() in ENDED and entry.flow_runs()[-1][0] == str(flow_run.id):
-        return state_of(entry)
-    return Crashed(message=f"Its controller died. Jobs are not affected; see: outhaul status {entry.id}")
+        return state_of(handle) if is_ours else None
+    if is_ours and handle.state() in ENDED and handle.flow_runs()[-1][0] == str(flow_run.id):
+        return state_of(handle)
+    return Crashed(message=f"Its controller died. Jobs are not affected; see: outhaul status {handle.id}")

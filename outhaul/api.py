@@ -10,12 +10,12 @@ from contextlib import suppress
 from numbers import Real
 from typing import Any, Unpack
 
-from outhaul import driving
-from outhaul.engine.detaching import detach
+from outhaul import launch
+from outhaul.engine.background import detach
 from outhaul.errors import BadInput
 from outhaul.home import Home
 from outhaul.ledger.database import Ledger
-from outhaul.ledger.entry import ENDED, Entry
+from outhaul.ledger.handle import ENDED, RunHandle
 from outhaul.ledger.views import Run, read_run
 from outhaul.options import Options, Source, request_for
 
@@ -27,7 +27,7 @@ Work = Coroutine[Any, Any, None]
 def status(run: str = "last") -> Run:
     """A run as it stands now."""
     with Ledger(Home()) as ledger:
-        return read_run(Entry.find(ledger, run))
+        return read_run(RunHandle.find(ledger, run))
 
 
 def run(source: Source, **options: Unpack[Options]) -> Run:
@@ -57,19 +57,19 @@ async def aresume(run: str = "last", *, budget: float | None = None) -> Run:
 def _starting(source: Source, options: Options) -> tuple[Work, list[str]]:
     """The work, and the list that it puts its run's id in."""
     request, started = request_for(source, options), list[str]()
-    start = driving.start_subflow if driving.is_inside_flow() else driving.start
+    start = launch.start_subflow if launch.is_inside_flow() else launch.start
     return start(Home(), request, started.append), started
 
 
 def _resuming(run: str, budget: float | None) -> tuple[Work, list[str]]:
     if budget is not None and not (isinstance(budget, Real) and float(budget) > 0):
         raise BadInput(f"{budget!r} is not a budget", place="budget", remedy="Give a number above 0.")
-    run = driving.ask(Home(), run, "resume", budget=budget and float(budget))
-    return driving.carry_on(Home(), run), [run]
+    run = launch.ask(Home(), run, "resume", budget=budget and float(budget))
+    return launch.carry_on(Home(), run), [run]
 
 
 def _wait(work: Work, started: list[str]) -> Run:
-    background = driving.Background(work)
+    background = launch.Background(work)
     try:
         _join(background)
     except KeyboardInterrupt:
@@ -82,19 +82,19 @@ def _wait(work: Work, started: list[str]) -> Run:
     return status(started[0])
 
 
-def _join(background: driving.Background) -> None:
+def _join(background: launch.Background) -> None:
     while not background.wait(0.5):
         pass
 
 
 async def _await(work: Work, started: list[str]) -> Run:
-    background = driving.Background(work)
+    background = launch.Background(work)
     try:
         await background.outcome()
     except asyncio.CancelledError:
         # A flow's tasks are also cancelled when its process is merely told to stop. The controller asks
         # Prefect which it is.
-        if started and not driving.is_inside_flow():
+        if started and not launch.is_inside_flow():
             _cancel(started[0])
         else:
             background.cancel()
@@ -107,7 +107,7 @@ async def _await(work: Work, started: list[str]) -> Run:
 def _cancel(run: str) -> None:
     """A successor stands by, in case this process ends before the run is wound up."""
     with Ledger(Home()) as ledger:
-        entry = Entry.find(ledger, run)
-        if entry.state() not in ENDED:
-            entry.request("cancel")
+        handle = RunHandle.find(ledger, run)
+        if handle.state() not in ENDED:
+            handle.request("cancel")
             detach(ledger.home, run)

@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeAlias, TypedDict
 
 if TYPE_CHECKING:
-    from outhaul.engine.survey import Request
+    from outhaul.planning.preflight import Request
     from outhaul.spec.model import JobFile
     from outhaul.spec.targets import Target
 
@@ -33,7 +33,7 @@ def _text(value: object) -> str:
 
 
 def request_for(source: Source, options: Options) -> "Request":
-    from outhaul.engine.survey import Request
+    from outhaul.planning.preflight import Request
 
     if unknown := options.keys() - Options.__annotations__.keys():
         raise TypeError(

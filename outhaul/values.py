@@ -44,7 +44,7 @@ class Offer(NamedTuple):
     """With no job and no controller, a machine stops billing after this many seconds. None: it never does."""
 
 
-class FrozenPlugin(NamedTuple):
+class PackedPlugin(NamedTuple):
     """A plugin as it was when the run started."""
 
     name: str

@@ -10,14 +10,14 @@ from prefect.cache_policies import NO_CACHE
 from outhaul.engine.controller import Controller
 from outhaul.errors import OuthaulError
 
-in_charge: ContextVar[Controller] = ContextVar("outhaul_controller")
+current_controller: ContextVar[Controller] = ContextVar("outhaul_controller")
 
 # Stated outright, so that no default of the user's can cache or repeat a task that acts on a machine.
 UNCACHED: dict[str, Any] = {"cache_policy": NO_CACHE, "persist_result": False, "retries": 0}
 
 
 def controller() -> Controller:
-    found = in_charge.get(None)
+    found = current_controller.get(None)
     if found is None or found.loop is not asyncio.get_running_loop():
         raise OuthaulError("Outhaul's tasks must be awaited inside `async with outhaul.flows.control(...)`.")
     return found
@@ -26,7 +26,7 @@ def controller() -> Controller:
 def _named(task: str, subject: Callable[[Controller, dict[str, Any]], str]) -> Callable[..., str]:
     def name(parameters: dict[str, Any]) -> str:
         try:
-            return f"{task} {subject(in_charge.get(), parameters)}"
+            return f"{task} {subject(current_controller.get(), parameters)}"
         except (LookupError, OuthaulError, AttributeError, ValueError):
             # The task itself says what is wrong with the call.
             return task

@@ -23,7 +23,7 @@ from outhaul.records import Frozen as Frozen
 from outhaul.records import Notice as Notice
 from outhaul.records import Snapshot as Snapshot
 from outhaul.records import Started as Started
-from outhaul.values import FileRef, FrozenPlugin, Offer, Verb
+from outhaul.values import FileRef, Offer, PackedPlugin, Verb
 
 
 class SiteError(OuthaulError):
@@ -114,7 +114,7 @@ class Context:
     """Jobs' secrets. They reach jobs' environments, and no record, log or command line."""
     environment: Mapping[str, str] = field(default_factory=dict)
     """The environment of the command that started this controller, for local jobs."""
-    plugins: Sequence[FrozenPlugin] = ()
+    plugins: Sequence[PackedPlugin] = ()
     """Every plugin that the run may stage."""
 
 
@@ -148,14 +148,14 @@ class Site(ABC):
         """
 
     @abstractmethod
-    async def plugin_generation(self, plugin: FrozenPlugin) -> str:
+    async def plugin_generation(self, plugin: PackedPlugin) -> str:
         """A token that changes when the site's copy is evicted or damaged, and not when it is first staged.
 
         From now on the copy is safe from eviction, until the site is destroyed.
         """
 
     @abstractmethod
-    async def stage_plugin(self, plugin: FrozenPlugin) -> str:
+    async def stage_plugin(self, plugin: PackedPlugin) -> str:
         """Install the plugin unless an intact copy is there, and say where it is. Raises `SetupFailed`.
 
         Prefect caches the answer under `identity` and the generation, so later controllers skip this call.

@@ -8,7 +8,7 @@ import sys
 import click
 
 from outhaul import __version__
-from outhaul.cli import deploying, machines, reading, reporting, running, serving, steering
+from outhaul.cli import deploy, machines, pause_cancel, report, run, server, status
 from outhaul.cli.text import complain
 from outhaul.errors import BadInput, OuthaulError
 
@@ -26,7 +26,7 @@ def outhaul() -> None:
     """
 
 
-for module in (running, steering, reading, reporting, machines, deploying, serving):
+for module in (run, pause_cancel, status, report, machines, deploy, server):
     for command in module.COMMANDS:
         outhaul.add_command(command)
 

@@ -9,17 +9,17 @@ import click
 from outhaul.errors import OuthaulError
 
 if TYPE_CHECKING:
-    from outhaul.ledger.entry import Entry
+    from outhaul.ledger.handle import RunHandle
 
 
 @contextmanager
-def opened(run: str) -> Iterator["Entry"]:
+def opened(run: str) -> Iterator["RunHandle"]:
     from outhaul.home import Home
     from outhaul.ledger.database import Ledger
-    from outhaul.ledger.entry import Entry
+    from outhaul.ledger.handle import RunHandle
 
     with Ledger(Home()) as ledger:
-        yield Entry.find(ledger, run)
+        yield RunHandle.find(ledger, run)
 
 
 def _complete(query: str, start: str, *values: object) -> list[str]:
@@ -43,8 +43,8 @@ def complete_run(context: click.Context, parameter: click.Parameter, start: str)
 
 def complete_job(context: click.Context, parameter: click.Parameter, start: str) -> list[str]:
     try:
-        with opened(context.params.get("run") or "last") as entry:
-            return _complete("SELECT id FROM definitions WHERE run = ?", start, entry.key)
+        with opened(context.params.get("run") or "last") as handle:
+            return _complete("SELECT id FROM definitions WHERE run = ?", start, handle.key)
     except OuthaulError:
         return []
 

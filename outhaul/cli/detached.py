@@ -4,12 +4,12 @@ import asyncio
 import os
 import sys
 
-from outhaul import driving
+from outhaul import launch
 from outhaul.cli import collect_seldom
 from outhaul.errors import OuthaulError
 from outhaul.home import Home
 from outhaul.ledger.database import Ledger
-from outhaul.ledger.entry import Entry
+from outhaul.ledger.handle import RunHandle
 from outhaul.ledger.locks import ControllerLock
 from outhaul.ledger.notes import CONTROLLER_STOPPED
 
@@ -20,10 +20,10 @@ def main(run: str, descriptor: str | None = None) -> None:
         os.set_inheritable(int(descriptor), False)
         lock = ControllerLock(int(descriptor))
     try:
-        asyncio.run(driving.carry_on(Home(), run, lock=lock))
+        asyncio.run(launch.carry_on(Home(), run, lock=lock))
     except OuthaulError as error:
         with Ledger(Home()) as ledger:
-            Entry.find(ledger, run).note(f"{CONTROLLER_STOPPED}: {error}")
+            RunHandle.find(ledger, run).note(f"{CONTROLLER_STOPPED}: {error}")
         sys.exit(str(error))
 
 

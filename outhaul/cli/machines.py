@@ -49,27 +49,27 @@ def down(machine: str, discard: bool) -> None:
     """
     import asyncio
 
-    from outhaul import driving
+    from outhaul import launch
     from outhaul.home import Home
     from outhaul.ledger.database import Ledger
-    from outhaul.ledger.entry import Entry
+    from outhaul.ledger.handle import RunHandle
     from outhaul.ledger.locks import ControllerLock
     from outhaul.ledger.views import UNFINISHED, MachineStatus, read_machines
 
     home = Home()
     with Ledger(home) as ledger:
-        entry = Entry.of_machine(ledger, machine)
+        handle = RunHandle.of_machine(ledger, machine)
 
         def look() -> MachineStatus:
-            return next(found for found in read_machines(ledger, entry) if found.id == machine)
+            return next(found for found in read_machines(ledger, handle) if found.id == machine)
 
         if look().exists:
-            entry.request("down", machine=machine, discard=discard)
+            handle.request("down", machine=machine, discard=discard)
             if not discard:
                 say(f"{machine} takes no more jobs. Waiting for those that it has, to collect them.")
-        while look().exists and (entry.requests() or look().state not in ("held", "lost")):
-            if lock := ControllerLock.acquire(home, entry.id):
-                asyncio.run(driving.carry_on(home, entry.id, lock=lock, only=machine))
+        while look().exists and (handle.requests() or look().state not in ("held", "lost")):
+            if lock := ControllerLock.acquire(home, handle.id):
+                asyncio.run(launch.carry_on(home, handle.id, lock=lock, only=machine))
                 break
             time.sleep(POLL)
         if (found := look()).exists:
@@ -96,22 +96,22 @@ def gc(target: str | None, owner: str | None, yes: bool, discard: bool) -> None:
     """
     import asyncio
 
-    from outhaul.driving import LazyVault
-    from outhaul.engine.garbage import Finding, collect_garbage
-    from outhaul.engine.targets import choose_target
     from outhaul.home import Home
+    from outhaul.launch import LazyBlockStore
     from outhaul.ledger.database import Ledger
-    from outhaul.ledger.entry import Entry
+    from outhaul.ledger.handle import RunHandle
+    from outhaul.operations.gc import Finding, collect_garbage
+    from outhaul.planning.targets import choose_target
     from outhaul.spec.target import load_target
 
     async def look(ledger: Ledger) -> list[Finding]:
-        vault = LazyVault(ledger.home)
-        chosen = await choose_target(load_target(target), vault) if target else None
-        findings = collect_garbage(ledger, vault, chosen, owner=owner, remove=yes, discard=discard)
+        blocks = LazyBlockStore(ledger.home)
+        chosen = await choose_target(load_target(target), blocks) if target else None
+        findings = collect_garbage(ledger, blocks, chosen, owner=owner, remove=yes, discard=discard)
         return [finding async for finding in findings]
 
     with Ledger(Home()) as ledger:
-        if target is None and not Entry.all(ledger, 1):
+        if target is None and not RunHandle.all(ledger, 1):
             say("This home knows of no run, and so of no cloud. Name one with --target.")
             return
         findings = asyncio.run(look(ledger))

@@ -7,7 +7,7 @@ from collections import deque
 
 from outhaul.cli.text import count, counts_line, duration, plain, say
 from outhaul.core.records import FINAL
-from outhaul.ledger.entry import Entry
+from outhaul.ledger.handle import RunHandle
 from outhaul.ledger.views import count_reused, read_machines
 
 FIRST_GAP = 2.0
@@ -32,10 +32,10 @@ class Estimate:
 
 
 class Progress:
-    def __init__(self, entry: Entry, *, from_start: bool) -> None:
-        self._entry = entry
+    def __init__(self, handle: RunHandle, *, from_start: bool) -> None:
+        self._handle = handle
         self._start = time.monotonic()
-        self._note = 0 if from_start else max((number for number, _ in entry.notes()), default=0)
+        self._note = 0 if from_start else max((number for number, _ in handle.notes()), default=0)
         self._estimate = Estimate()
         self._working = False
         self._counts: dict[str, int] = {}
@@ -47,23 +47,23 @@ class Progress:
         self._screen.tell(plain(text))
 
     def _tell_notes(self) -> None:
-        for number, text in self._entry.notes(self._note):
+        for number, text in self._handle.notes(self._note):
             self._note = number
             self.tell(text)
 
     def update(self) -> None:
         self._tell_notes()
-        now, counts = time.monotonic(), self._entry.counts()
+        now, counts = time.monotonic(), self._handle.counts()
         total, done = sum(counts.values()), sum(counts.get(state, 0) for state in FINAL)
         # Counting reused jobs reads every row, so a large run does it seldom.
         if counts != self._counts and now - self._counted > total / 20_000:
-            self._reused, self._counted = count_reused(self._entry), now
+            self._reused, self._counted = count_reused(self._handle), now
         self._counts = counts
         self._working |= "running" in counts or "collecting" in counts
         left = self._estimate.left(now, done - self._reused, total - done) if self._working else None
         words = counts_line(counts)
         if counts.keys() == {"waiting"}:
-            machines = read_machines(self._entry.ledger, self._entry)
+            machines = read_machines(self._handle.ledger, self._handle)
             starting = sum(machine.state == "starting" for machine in machines)
             words += f"; starting {count(starting, 'machine')}" if starting else ""
         self._screen.show(done, total, words, now - self._start, left)

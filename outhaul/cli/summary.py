@@ -5,7 +5,7 @@ import time
 from collections.abc import Sequence
 
 from outhaul.cli.text import coloured, count, counts_line, duration, money, plain, say, table
-from outhaul.ledger.entry import ENDED, Entry
+from outhaul.ledger.handle import ENDED, RunHandle
 from outhaul.ledger.notes import resume_command
 from outhaul.ledger.remarks import describe_remarks
 from outhaul.ledger.views import (
@@ -39,35 +39,35 @@ def machines_table(machines: Sequence[MachineStatus]) -> str:
     return table(("MACHINE", "KIND", "STATE", "ADDRESS", "AGE", "COST", "BILLS", "NOTE"), rows)
 
 
-def show_summary(entry: Entry, *, all_machines: bool = False) -> str:
+def show_summary(handle: RunHandle, *, all_machines: bool = False) -> str:
     """Print it, and return the run's state."""
-    state, counts, record = entry.state(), entry.counts(), entry.record()
+    state, counts, record = handle.state(), handle.counts(), handle.record()
     note, budget = record.get("note") or "", record.get("budget")
-    created, ended = entry.times()
-    for failure in read_failures(entry):
-        _show_failure(entry, failure)
-    if remarks := describe_remarks(entry):
+    created, ended = handle.times()
+    for failure in read_failures(handle):
+        _show_failure(handle, failure)
+    if remarks := describe_remarks(handle):
         say(plain("\n".join(remarks)) + "\n")
-    reused = count_reused(entry)
+    reused = count_reused(handle)
     took = (
         f" in {duration(ended - created)}"
         if ended
         else f", {duration(time.time() - created)} after its start"
     )
-    say(f"Run {entry.id} {'' if state in ENDED else 'is '}{coloured(state)}{took}.")
+    say(f"Run {handle.id} {'' if state in ENDED else 'is '}{coloured(state)}{took}.")
     say(f"Jobs:     {counts_line(counts)}" + (f" ({reused:,} reused)" if reused else ""))
     if state not in ENDED and note:
         say(f"Why:      {plain(note)}")
-    machines = read_machines(entry.ledger, entry)
+    machines = read_machines(handle.ledger, handle)
     if (cost := total_cost(machines)) is not None:
         say(f"Cost:     {money(cost)}" + (f" of a budget of {money(budget)}" if budget else ""))
-    say(f"Results:  {plain(redact(entry.frozen['results']))}")
-    for _, url in entry.flow_runs()[-1:]:
+    say(f"Results:  {plain(redact(handle.spec['results']))}")
+    for _, url in handle.flow_runs()[-1:]:
         if url:
             say(f"Flow run: {url}")
-    _show_machines(machines, all_machines, static=entry.frozen["offers"][0]["static"])
+    _show_machines(machines, all_machines, static=handle.spec["offers"][0]["static"])
     if state in ("paused", "held", "interrupted"):
-        say(f"\nTo go on: {resume_command(entry.id, note)}")
+        say(f"\nTo go on: {resume_command(handle.id, note)}")
     return state
 
 
@@ -84,7 +84,7 @@ def _show_machines(machines: Sequence[MachineStatus], everything: bool, *, stati
         say("\nA held machine that is stopped bills only for its storage and addresses.")
 
 
-def _show_failure(entry: Entry, failure: Failure) -> None:
+def _show_failure(handle: RunHandle, failure: Failure) -> None:
     reason, _, detail = plain(failure.reason).partition("\n")
     say(f"{count(failure.jobs, 'job')} {coloured(failure.state)}: {reason}")
     more = failure.jobs - len(failure.examples)
@@ -92,6 +92,6 @@ def _show_failure(entry: Entry, failure: Failure) -> None:
     for line in (detail or plain(failure.stderr_tail)).rstrip().splitlines()[-TAIL_LINES:]:
         say(f"    | {line[:300]}")
     if failure.leftovers:
-        say(f"  Logs:  outhaul logs {entry.id} {plain(shlex.quote(failure.examples[0]))}")
+        say(f"  Logs:  outhaul logs {handle.id} {plain(shlex.quote(failure.examples[0]))}")
         say(f"  Files: {plain(redact(failure.leftovers))}")
     say()

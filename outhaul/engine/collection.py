@@ -13,7 +13,7 @@ from outhaul.engine.orders import Brief
 from outhaul.errors import NewerFormat, OuthaulError, describe
 from outhaul.storage.errors import DestinationError, UnsafeResult
 from outhaul.storage.history import Remark
-from outhaul.storage.results import Parcel
+from outhaul.storage.results import Delivery
 from outhaul.values import File, FileRef
 
 if TYPE_CHECKING:
@@ -124,42 +124,42 @@ class Collector:
 
     async def _try(self, crops: Sequence[Crop]) -> list[tuple[Crop, Exception]]:
         briefs = self._station.dispatcher.briefs([crop.attempt for crop in crops])
-        parcels = [
-            Parcel(self.folder(crop), crop.attempt.id, crop.snapshot, crop.files, self._about(crop, brief))
+        deliveries = [
+            Delivery(self.folder(crop), crop.attempt.id, crop.snapshot, crop.files, self._about(crop, brief))
             for crop, brief in zip(crops, briefs, strict=True)
         ]
         with self._using_site():
-            errors = await self._publish(parcels)
+            errors = await self._publish(deliveries)
         failed: list[tuple[Crop, Exception]] = []
         events: list[Event] = []
         warnings: list[Remark] = []
-        for crop, parcel, error in zip(crops, parcels, errors, strict=True):
+        for crop, delivery, error in zip(crops, deliveries, errors, strict=True):
             attempt = crop.attempt.id
             if error is not None:
                 failed.append((crop, error))
             elif not crop.snapshot:
-                events.append(Collected(attempt, parcel.folder))
-                warnings += [Remark(parcel.about["job"], "warning", text) for text in crop.warnings]
+                events.append(Collected(attempt, delivery.folder))
+                warnings += [Remark(delivery.about["job"], "warning", text) for text in crop.warnings]
             elif crop.snapshot > self._snapshots.get(attempt, 0):
                 self._snapshots[attempt] = crop.snapshot
-                events.insert(0, SnapshotCollected(attempt, parcel.folder, crop.seconds))
+                events.insert(0, SnapshotCollected(attempt, delivery.folder, crop.seconds))
             elif crop.snapshot < self._snapshots[attempt]:
-                self._controller.drop_checkpoint(parcel.folder)
-        self._controller.book.save_remarks([*self._controller.store.take_remarks(), *warnings])
+                self._controller.drop_checkpoint(delivery.folder)
+        self._controller.writer.save_remarks([*self._controller.store.take_remarks(), *warnings])
         self._controller.post(events)
         # The task run must not end, or anything follow it, before the ledger has these.
         self._controller.flush()
         return failed
 
-    async def _publish(self, parcels: Sequence[Parcel]) -> list[Exception | None]:
+    async def _publish(self, deliveries: Sequence[Delivery]) -> list[Exception | None]:
         store, site = self._controller.store, self._station.site
         try:
-            await self._controller.turf.require()
+            await self._controller.step_lock.require()
         except DestinationError as refusal:
             # Checkpoints and leftovers go to folders of this run's own, so they need no turn.
-            own = iter(await store.deliver([p for p in parcels if p.folder.startswith(".")], site))
-            return [next(own) if parcel.folder.startswith(".") else refusal for parcel in parcels]
-        return await store.deliver(parcels, site)
+            own = iter(await store.deliver([p for p in deliveries if p.folder.startswith(".")], site))
+            return [next(own) if delivery.folder.startswith(".") else refusal for delivery in deliveries]
+        return await store.deliver(deliveries, site)
 
     @contextmanager
     def _using_site(self) -> Iterator[None]:

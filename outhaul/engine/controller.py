@@ -15,16 +15,16 @@ from outhaul.core.machine_states import OPEN
 from outhaul.core.records import Attempt, Job
 from outhaul.core.state import State
 from outhaul.engine.collection import Crop
-from outhaul.engine.definitions import plugins_of
 from outhaul.engine.lane import Lane
 from outhaul.engine.orders import Orders
 from outhaul.engine.pacing import Pacer
 from outhaul.engine.reuse_check import ReuseCheck
 from outhaul.engine.station import Station
-from outhaul.engine.turf import Turf
+from outhaul.engine.step_lock import StepLock
 from outhaul.engine.waiting import Changes
 from outhaul.errors import OuthaulError
-from outhaul.ledger.book import Book
+from outhaul.ledger.writer import RunWriter
+from outhaul.planning.jobs import plugins_of
 from outhaul.storage.results import ResultStore
 from outhaul.values import Verb
 
@@ -46,15 +46,17 @@ _REQUESTS: dict[str, Callable[..., Event]] = {
 class Controller:
     """Public: `id` and `machines`."""
 
-    def __init__(self, book: Book, state: State, backend: Backend, store: ResultStore, turf: Turf) -> None:
-        self.id = book.entry.id
-        self.book = book
+    def __init__(
+        self, writer: RunWriter, state: State, backend: Backend, store: ResultStore, step_lock: StepLock
+    ) -> None:
+        self.id = writer.handle.id
+        self.writer = writer
         self.state = state
         self.backend = backend
         self.store = store
-        self.turf = turf
-        self.orders = Orders(book, store, state.jobs)
-        self._reuse = ReuseCheck(book, store, self.orders, turf)
+        self.step_lock = step_lock
+        self.orders = Orders(writer, store, state.jobs)
+        self._reuse = ReuseCheck(writer, store, self.orders, step_lock)
         self.pacer = Pacer(len(state.jobs))
         self.plugins = plugins_of(self.orders.definitions.steps)
         self.on_say: Callable[[Say], None] = lambda say: None
@@ -131,7 +133,7 @@ class Controller:
             self.flush()
 
     def take_requests(self) -> bool:
-        requests = self.book.entry.requests()
+        requests = self.writer.handle.requests()
         for number, action, value in requests:
             self._applied.append(number)
             self._posted.append(_REQUESTS[action](**value))
@@ -171,7 +173,7 @@ class Controller:
         intents = {
             opened.machine.id: self.backend.intend(opened.machine.id, opened.machine.offer)
             for opened in decisions
-            if type(opened) is events.Open and not self.book.has_machine(opened.machine.id)
+            if type(opened) is events.Open and not self.writer.has_machine(opened.machine.id)
         }
         failed = [job for job in changes.jobs if job.state == "failed" and job not in self._failed]
         attempts = {attempt.id: attempt for attempt in changes.attempts} if failed else {}
@@ -180,7 +182,7 @@ class Controller:
             self._failures_noted += 1
             notes.append(f"{self.orders.ids[job.index]} failed: {(job.reason or '').partition(chr(10))[0]}")
         applied, self._applied = self._applied, []
-        self.book.store(self.state, intents=intents, notes=notes, applied=applied)
+        self.writer.store(self.state, intents=intents, notes=notes, applied=applied)
         self._failed.update(failed)
         for say in said:
             self.on_say(say)

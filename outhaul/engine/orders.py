@@ -7,10 +7,10 @@ from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 from outhaul.core.records import Attempt, Job
-from outhaul.engine.definitions import Definition, Definitions
 from outhaul.errors import OuthaulError
-from outhaul.ledger.book import Book
+from outhaul.ledger.writer import RunWriter
 from outhaul.planning.file_sets import FileSet, Member, gather, merged_summary
+from outhaul.planning.jobs import Definition, Definitions
 from outhaul.records import AttemptSpec, Source
 from outhaul.storage.errors import SourceError
 from outhaul.storage.inputs import merge_sources
@@ -31,13 +31,13 @@ class Brief(NamedTuple):
 
 
 class Orders:
-    def __init__(self, book: Book, store: ResultStore, jobs: Sequence[Job]) -> None:
-        self.ids = book.job_ids()
-        self.definitions = Definitions(book)
-        self._book = book
+    def __init__(self, writer: RunWriter, store: ResultStore, jobs: Sequence[Job]) -> None:
+        self.ids = writer.job_ids()
+        self.definitions = Definitions(writer)
+        self._writer = writer
         self._store = store
         self._jobs = jobs
-        self._groups = [(g["members"], g["layout"], g["into"]) for g in book.parts("group")]
+        self._groups = [(g["members"], g["layout"], g["into"]) for g in writer.parts("group")]
         self._gathered: OrderedDict[tuple[int, bool], FileSet] = OrderedDict()
         self._gathering = threading.Lock()
 
@@ -75,14 +75,14 @@ class Orders:
     def remember(self, briefs: Mapping[int, Brief]) -> None:
         """Call this before the attempts with these ids are sent."""
         if summaries := {n: merged_summary(brief.upstream) for n, brief in briefs.items() if brief.upstream}:
-            self._book.save_upstream(summaries)
+            self._writer.save_upstream(summaries)
 
     def recall(self, attempts: Sequence[Attempt]) -> dict[int, Brief]:
         """What an earlier controller sent these attempts, as far as their manifests tell of it."""
         definitions = self.definitions.read([attempt.job.index for attempt in attempts])
         return {
             a.id: Brief(
-                definitions[a.job.index], [FileSet((), self._book.upstream(a.id))] if a.job.groups else ()
+                definitions[a.job.index], [FileSet((), self._writer.upstream(a.id))] if a.job.groups else ()
             )
             for a in attempts
         }

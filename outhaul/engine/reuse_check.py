@@ -6,22 +6,22 @@ from collections.abc import Sequence
 from outhaul.core.events import Checked, Event, Pause
 from outhaul.core.records import Job
 from outhaul.engine.orders import Brief, Orders
-from outhaul.engine.turf import Turf
+from outhaul.engine.step_lock import StepLock
 from outhaul.errors import describe
-from outhaul.ledger.book import Book
+from outhaul.ledger.writer import RunWriter
 from outhaul.planning.reuse import Finder, adopt
 from outhaul.storage.errors import DestinationError
 from outhaul.storage.results import ResultStore
 
 
 class ReuseCheck:
-    def __init__(self, book: Book, store: ResultStore, orders: Orders, turf: Turf) -> None:
-        self._book = book
+    def __init__(self, writer: RunWriter, store: ResultStore, orders: Orders, step_lock: StepLock) -> None:
+        self._writer = writer
         self._store = store
         self._orders = orders
-        self._turf = turf
+        self._step_lock = step_lock
         self._ids: set[str] = set()
-        self._unclaimed = set(book.parts("unclaimed")) if book.entry.frozen["partial"] else None
+        self._unclaimed = set(writer.parts("unclaimed")) if writer.handle.spec["partial"] else None
         self._finder = Finder(store, self._has_left)
 
     def _has_left(self, folder: str) -> bool:
@@ -35,13 +35,13 @@ class ReuseCheck:
             makers, errors = await self._reuse(jobs)
         except DestinationError as error:
             makers, errors = {}, dict.fromkeys((job.index for job in jobs), error)
-        self._book.save_makers(makers)
-        self._book.save_remarks(self._store.take_remarks())
+        self._writer.save_makers(makers)
+        self._writer.save_remarks(self._store.take_remarks())
         checked = Checked(sorted(makers), [job.index for job in jobs if job.index not in makers])
         if not errors:
             return [checked]
         # To run them could be to do finished work again, so they wait until the results can be reached.
-        self._book.entry.note(
+        self._writer.handle.note(
             f"Jobs are paused, as their results cannot be checked: {describe(errors[min(errors)])}"
         )
         return [Pause(sorted(errors)), checked]
@@ -51,7 +51,7 @@ class ReuseCheck:
         steps = [self._orders.step(job) for job in jobs]
         stored = await asyncio.to_thread(lambda: set(filter(self._finder.has_results, set(steps))))
         candidates = [job for job, step in zip(jobs, steps, strict=True) if step in stored]
-        if not candidates or not self._turf.held:
+        if not candidates or not self._step_lock.held:
             return {}, {}
         wanted = {
             job.index: brief.definition.wanted(brief.upstream)

@@ -52,10 +52,10 @@ class Station:
         self._files: dict[int, Sequence[File]] = {}
 
     def _open_site(self, machine: Machine) -> Site:
-        book = self.controller.book
-        record = book.machine_record(machine.id) or {}
+        writer = self.controller.writer
+        record = writer.machine_record(machine.id) or {}
         return self.controller.backend.site(
-            machine.id, machine.offer, record, lambda changed: book.save_machine_record(machine.id, changed)
+            machine.id, machine.offer, record, lambda changed: writer.save_machine_record(machine.id, changed)
         )
 
     @property
@@ -100,7 +100,7 @@ class Station:
         if self._retired:
             return
         self.address = self.site.address
-        self.controller.book.save_address(self.id, self.address)
+        self.controller.writer.save_address(self.id, self.address)
         for attempt in self._machine.attempts.values():
             self.lane_set.assign(attempt).adopt(attempt)
         self._watcher = self.controller.spawn(self._watch())
@@ -269,7 +269,7 @@ class Station:
     def may_destroy(self) -> bool:
         """Whether `teardown` may run. If not, `hold` takes its place."""
         self.controller.flush()
-        return self._retired and self.controller.book.may_destroy(self.id)
+        return self._retired and self.controller.writer.may_destroy(self.id)
 
     async def teardown(self) -> None:
         """The only place where a run's machine is destroyed."""

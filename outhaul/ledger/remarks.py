@@ -4,7 +4,7 @@ import json
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 
-from outhaul.ledger.entry import Entry
+from outhaul.ledger.handle import RunHandle
 from outhaul.storage.locations import BOOKKEEPING, locate, redact
 
 EXAMPLES = 3
@@ -19,23 +19,23 @@ _SENTENCES = {
 }
 
 
-def read_remarks(entry: Entry) -> Iterator[tuple[str, str, str]]:
+def read_remarks(handle: RunHandle) -> Iterator[tuple[str, str, str]]:
     """The job, kind and detail of each `Remark`."""
     query = "SELECT value FROM parts WHERE run = ? AND kind = 'remarks' ORDER BY number"
-    return (remark for (value,) in entry.ledger.rows(query, entry.key) for remark in json.loads(value))
+    return (remark for (value,) in handle.ledger.rows(query, handle.key) for remark in json.loads(value))
 
 
-def read_makers(entry: Entry) -> dict[int, str]:
+def read_makers(handle: RunHandle) -> dict[int, str]:
     """The run that made the result of each job that reused one. Runs of version 0.1.0 did not record it."""
-    rows = entry.ledger.rows("SELECT value FROM parts WHERE run = ? AND kind = 'makers'", entry.key)
+    rows = handle.ledger.rows("SELECT value FROM parts WHERE run = ? AND kind = 'makers'", handle.key)
     return {job: run for (value,) in rows for run, jobs in json.loads(value).items() for job in jobs}
 
 
-def later_changes(entry: Entry) -> tuple[dict[str, str], dict[str, list[str]]]:
+def later_changes(handle: RunHandle) -> tuple[dict[str, str], dict[str, list[str]]]:
     """The first later run that replaced each job's result, and the folders that took over each."""
     replacers: dict[str, str] = {}
     heirs = defaultdict(list)
-    for later in entry.later_in_same_results():
+    for later in handle.later_in_same_results():
         for job, kind, detail in read_remarks(later):
             if kind == "moved":
                 heirs[detail].append(job)
@@ -49,10 +49,10 @@ def _some(names: Iterable[str]) -> str:
     return ", ".join(names[:EXAMPLES]) + (f" and {len(names) - EXAMPLES:,} more" if names[EXAMPLES:] else "")
 
 
-def describe_remarks(entry: Entry) -> list[str]:
+def describe_remarks(handle: RunHandle) -> list[str]:
     """A sentence for each kind of remark, and for each different warning."""
-    results, groups = redact(entry.frozen["results"]), defaultdict(list)
-    for job, kind, detail in read_remarks(entry):
+    results, groups = redact(handle.spec["results"]), defaultdict(list)
+    for job, kind, detail in read_remarks(handle):
         groups[kind, detail if kind == "warning" else ""].append((job, detail))
     sentences = []
     for (kind, warning), group in sorted(groups.items(), key=lambda item: item[0][0] == "warning"):

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 from outhaul.ledger.database import Ledger
-from outhaul.ledger.entry import Entry
+from outhaul.ledger.handle import RunHandle
 from outhaul.ledger.remarks import describe_remarks
 from outhaul.storage.locations import locate, redact
 
@@ -104,21 +104,21 @@ class Failure(NamedTuple):
     leftovers: str | None
 
 
-def read_run(entry: Entry) -> Run:
+def read_run(handle: RunHandle) -> Run:
     return Run(
-        entry.id,
-        entry.state(),
-        entry.record().get("note"),
-        entry.frozen["results"],
-        [flow_run for flow_run, _ in entry.flow_runs()],
-        list(read_jobs(entry)),
-        read_machines(entry.ledger, entry),
-        describe_remarks(entry),
+        handle.id,
+        handle.state(),
+        handle.record().get("note"),
+        handle.spec["results"],
+        [flow_run for flow_run, _ in handle.flow_runs()],
+        list(read_jobs(handle)),
+        read_machines(handle.ledger, handle),
+        describe_remarks(handle),
     )
 
 
-def read_jobs(entry: Entry) -> Iterator[JobStatus]:
-    results, steps = entry.frozen["results"], entry.frozen["steps"]
+def read_jobs(handle: RunHandle) -> Iterator[JobStatus]:
+    results, steps = handle.spec["results"], handle.spec["steps"]
     # What `locate` puts on each side of a folder, worked out once for all the jobs.
     around = locate(results, "\0").split("\0")
     query = """
@@ -127,7 +127,7 @@ def read_jobs(entry: Entry) -> Iterator[JobStatus]:
         FROM definitions d JOIN jobs j USING (run, job)
         LEFT JOIN attempts a ON a.run = j.run AND a.id = coalesce(j.current, j.last)
         WHERE d.run = ? ORDER BY d.job"""
-    rows = entry.ledger.scan(query, entry.key)
+    rows = handle.ledger.scan(query, handle.key)
     for job, step, values, state, reason, code, attempts, reused, folder, *use in rows:
         name, parameters = steps[step][:2]
         params = dict(zip(parameters, json.loads(values), strict=True))
@@ -137,7 +137,7 @@ def read_jobs(entry: Entry) -> Iterator[JobStatus]:
         )
 
 
-def read_overview(entry: Entry, limit: int) -> list[tuple[str, str, str, int, float | str, str]]:
+def read_overview(handle: RunHandle, limit: int) -> list[tuple[str, str, str, int, float | str, str]]:
     """Some jobs' id, state, reason, attempts, seconds and machine, as they are shown. Failures come first."""
     query = """
         SELECT d.id, iif(j.reused, 'reused', j.state), coalesce(j.reason, ''), j.attempts,
@@ -147,19 +147,19 @@ def read_overview(entry: Entry, limit: int) -> list[tuple[str, str, str, int, fl
         JOIN definitions d USING (run, job)
         LEFT JOIN attempts a ON a.run = j.run AND a.id = coalesce(j.current, j.last)
         ORDER BY j.state NOT IN ('failed', 'held'), j.state = 'succeeded', j.job"""
-    return entry.ledger.rows(query, entry.key, limit)
+    return handle.ledger.rows(query, handle.key, limit)
 
 
-def read_machines(ledger: Ledger, entry: Entry | None = None) -> list[MachineStatus]:
+def read_machines(ledger: Ledger, handle: RunHandle | None = None) -> list[MachineStatus]:
     """A run's machines, or every run's."""
     query = f"""
         SELECT m.id, m.state, r.id, json_extract(r.frozen, '$.target.settings.kind'), address, note,
                m.created, closed, price, cost, billed_at, nodes,
                json_extract(r.frozen, '$.offers[0].static')
-        FROM machines m JOIN runs r ON r.key = m.run {"WHERE m.run = ?" if entry else ""} ORDER BY m.rowid"""
+        FROM machines m JOIN runs r ON r.key = m.run {"WHERE m.run = ?" if handle else ""} ORDER BY m.rowid"""
     now, machines = time.time(), []
     for *named, created, closed, price, cost, billed_at, nodes, static in ledger.rows(
-        query, *([entry.key] if entry else [])
+        query, *([handle.key] if handle else [])
     ):
         spent = cost + nodes * price * max(now - billed_at, 0) / 3600 if price else None
         use = ((closed or now) - created, spent, nodes > 0 and not static, closed is None, nodes * price)
@@ -172,19 +172,19 @@ def total_cost(machines: list[MachineStatus]) -> float | None:
     return sum(costs) if costs else None
 
 
-def count_reused(entry: Entry) -> int:
-    reused: int = entry.ledger.rows("SELECT count(*) FROM jobs WHERE run = ? AND reused", entry.key)[0][0]
+def count_reused(handle: RunHandle) -> int:
+    reused: int = handle.ledger.rows("SELECT count(*) FROM jobs WHERE run = ? AND reused", handle.key)[0][0]
     return reused
 
 
-def read_failures(entry: Entry, limit: int = 10, examples: int = 3) -> list[Failure]:
+def read_failures(handle: RunHandle, limit: int = 10, examples: int = 3) -> list[Failure]:
     """The commonest reasons for which jobs failed or are held."""
-    if not entry.counts().keys() & {"failed", "held"}:
+    if not handle.counts().keys() & {"failed", "held"}:
         return []
-    groups = entry.ledger.rows(
+    groups = handle.ledger.rows(
         """SELECT state, reason, count(*) FROM jobs WHERE run = ? AND state IN ('failed', 'held')
            GROUP BY state, reason ORDER BY count(*) DESC, min(job) LIMIT ?""",
-        entry.key,
+        handle.key,
         limit,
     )
     query = """
@@ -193,21 +193,21 @@ def read_failures(entry: Entry, limit: int = 10, examples: int = 3) -> list[Fail
         WHERE j.run = ? AND j.state = ? AND j.reason IS ? ORDER BY j.job LIMIT ?"""
     failures = []
     for state, reason, count in groups:
-        rows = entry.ledger.rows(query, entry.key, state, reason, examples)
+        rows = handle.ledger.rows(query, handle.key, state, reason, examples)
         if rows:
             _, tail, folder = rows[0]
-            left = locate(entry.frozen["results"], folder) if folder else None
+            left = locate(handle.spec["results"], folder) if folder else None
             failures.append(Failure(state, reason or "", count, [row[0] for row in rows], tail or "", left))
     return failures
 
 
-def count_states(entry: Entry, jobs: list[int]) -> dict[str, int]:
+def count_states(handle: RunHandle, jobs: list[int]) -> dict[str, int]:
     query = """SELECT state, count(*) FROM jobs WHERE run = ? AND job IN (SELECT value FROM json_each(?))
                GROUP BY state"""
-    return dict(entry.ledger.rows(query, entry.key, json.dumps(jobs)))
+    return dict(handle.ledger.rows(query, handle.key, json.dumps(jobs)))
 
 
-def count_frozen(entry: Entry) -> dict[str, int]:
+def count_frozen(handle: RunHandle) -> dict[str, int]:
     """How many frozen jobs each machine keeps."""
     query = "SELECT machine, count(*) FROM attempts WHERE run = ? AND state = 'frozen' GROUP BY machine"
-    return dict(entry.ledger.rows(query, entry.key))
+    return dict(handle.ledger.rows(query, handle.key))

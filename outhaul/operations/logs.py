@@ -7,11 +7,11 @@ from contextlib import AsyncExitStack
 from outhaul.backends import open_backend
 from outhaul.backends.base import Backend, Context, Site, SiteError
 from outhaul.core.records import FINAL
-from outhaul.engine.targets import Vault, thaw_target
 from outhaul.errors import OuthaulError
-from outhaul.ledger.book import Book, stored_offers
-from outhaul.ledger.entry import Entry
+from outhaul.ledger.handle import RunHandle
+from outhaul.ledger.writer import RunWriter, stored_offers
 from outhaul.operations.own_results import OwnResults
+from outhaul.planning.targets import BlockStore, load_run_target
 from outhaul.storage.locations import redact
 from outhaul.storage.results import ResultStore
 from outhaul.values import STDERR, STDOUT
@@ -28,16 +28,16 @@ _WHERE = """
 
 
 async def read_logs(
-    entry: Entry, job: int, vault: Vault, tell: Callable[[str], None], *, follow: bool
+    handle: RunHandle, job: int, blocks: BlockStore, tell: Callable[[str], None], *, follow: bool
 ) -> AsyncIterator[tuple[str, bytes]]:
     """Pieces of the job's two logs, each with its log's name. `tell` hears if a later run moved them."""
     async with AsyncExitStack() as stack:
-        store = ResultStore(entry.frozen["results"], entry.ledger.home, entry.id)
+        store = ResultStore(handle.spec["results"], handle.ledger.home, handle.id)
         stack.callback(store.close)
-        sites, own = _Sites(entry, vault, stack), OwnResults(entry, store)
+        sites, own = _Sites(handle, blocks, stack), OwnResults(handle, store)
         offsets, reading = {STDOUT: 0, STDERR: 0}, None
         while True:
-            where = entry.ledger.rows(_WHERE, entry.key, job)[0]
+            where = handle.ledger.rows(_WHERE, handle.key, job)[0]
             name, state, checkpoint, reused, attempt, folder, machine, offer = where
             # An attempt that starts from a checkpoint continues the logs of the one before.
             if attempt != reading and not checkpoint and state != "succeeded":
@@ -48,9 +48,9 @@ async def read_logs(
             if state == "succeeded":
                 folder, story = own.find(job, name, reused=reused)
                 if folder is None:
-                    raise OuthaulError(f"the result of {name} in run {entry.id} was {story}")
+                    raise OuthaulError(f"the result of {name} in run {handle.id} was {story}")
                 if story:
-                    tell(f"The result of {name} in run {entry.id} was {story}. These are its own logs.")
+                    tell(f"The result of {name} in run {handle.id} was {story}. These are its own logs.")
             manifest = store.manifest(folder) if folder else None
             # A checkpoint goes as soon as there is a newer one.
             if folder and manifest is None and not folder.startswith(".checkpoints/"):
@@ -67,9 +67,9 @@ async def read_logs(
                             offsets[log] += len(piece)
                             yield log, piece
                     except SiteError:
-                        if entry.ledger.rows(_WHERE, entry.key, job)[0] == where:
+                        if handle.ledger.rows(_WHERE, handle.key, job)[0] == where:
                             raise
-            if entry.ledger.rows(_WHERE, entry.key, job)[0] != where:
+            if handle.ledger.rows(_WHERE, handle.key, job)[0] != where:
                 continue
             if not follow or state in FINAL or state in ("paused", "held"):
                 return
@@ -77,22 +77,22 @@ async def read_logs(
 
 
 class _Sites:
-    def __init__(self, entry: Entry, vault: Vault, stack: AsyncExitStack) -> None:
-        self._entry = entry
-        self._vault = vault
+    def __init__(self, handle: RunHandle, blocks: BlockStore, stack: AsyncExitStack) -> None:
+        self._handle = handle
+        self._blocks = blocks
         self._stack = stack
         self._backend: Backend | None = None
         self._sites: dict[str, Site] = {}
 
     async def get(self, machine: str, offer: str) -> Site:
-        entry = self._entry
+        handle = self._handle
         if self._backend is None:
-            target = await thaw_target(entry, self._vault)
-            self._backend = open_backend(target, Context(entry.ledger.home, entry.id))
+            target = await load_run_target(handle, self._blocks)
+            self._backend = open_backend(target, Context(handle.ledger.home, handle.id))
             self._stack.push_async_callback(self._backend.close)
         if machine not in self._sites:
-            [found] = [known for known in stored_offers(entry) if known.name == offer]
-            record = Book(entry).machine_record(machine)
+            [found] = [known for known in stored_offers(handle) if known.name == offer]
+            record = RunWriter(handle).machine_record(machine)
             if record is None:
                 raise SiteError(f"{machine} no longer exists")
             self._sites[machine] = self._backend.site(machine, found, record, lambda changed: None)

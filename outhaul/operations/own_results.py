@@ -4,7 +4,7 @@ from functools import cached_property
 from typing import NamedTuple
 
 from outhaul.errors import OuthaulError
-from outhaul.ledger.entry import Entry
+from outhaul.ledger.handle import RunHandle
 from outhaul.ledger.remarks import later_changes, read_makers
 from outhaul.storage.locations import redact
 from outhaul.storage.results import Manifest, ResultStore
@@ -18,22 +18,22 @@ class Whereabouts(NamedTuple):
 
 
 class OwnResults:
-    def __init__(self, entry: Entry, store: ResultStore) -> None:
-        self._entry = entry
+    def __init__(self, handle: RunHandle, store: ResultStore) -> None:
+        self._handle = handle
         self._store = store
 
     @cached_property
     def _makers(self) -> dict[int, str]:
-        return read_makers(self._entry)
+        return read_makers(self._handle)
 
     @cached_property
     def _changes(self) -> tuple[dict[str, str], dict[str, list[str]]]:
-        return later_changes(self._entry)
+        return later_changes(self._handle)
 
     def require_folder(self) -> None:
         if not self._store.has(""):
             raise OuthaulError(
-                f"the results of run {self._entry.id} are no longer at {redact(self._store.location(''))}\n"
+                f"the results of run {self._handle.id} are no longer at {redact(self._store.location(''))}\n"
                 "If the project has moved, each job's files and logs are in its folder there."
             )
 
@@ -60,11 +60,11 @@ class OwnResults:
 
     def _is_own(self, manifest: Manifest | None, index: int, reused: bool) -> bool:
         if manifest is None or not reused:
-            return manifest is not None and manifest.run == self._entry.id
+            return manifest is not None and manifest.run == self._handle.id
         if index in self._makers:
             return manifest.run == self._makers[index]
         return manifest.run not in self._later_runs
 
     @cached_property
     def _later_runs(self) -> set[str]:
-        return {later.id for later in self._entry.later_in_same_results()}
+        return {later.id for later in self._handle.later_in_same_results()}

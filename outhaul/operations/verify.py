@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from contextlib import closing
 from typing import NamedTuple
 
-from outhaul.ledger.entry import Entry
+from outhaul.ledger.handle import RunHandle
 from outhaul.ledger.views import read_jobs
 from outhaul.operations.own_results import OwnResults, Whereabouts
 from outhaul.storage.results import ResultStore
@@ -16,11 +16,11 @@ class Verified(NamedTuple):
     differences: list[str]
 
 
-def verify_run(entry: Entry) -> Iterator[Verified]:
+def verify_run(handle: RunHandle) -> Iterator[Verified]:
     """Each result that the run made or reused, wherever it is now."""
-    jobs = [(index, job) for index, job in enumerate(read_jobs(entry)) if job.state == "succeeded"]
-    with closing(ResultStore(entry.frozen["results"], entry.ledger.home, entry.id)) as store:
-        own = OwnResults(entry, store)
+    jobs = [(index, job) for index, job in enumerate(read_jobs(handle)) if job.state == "succeeded"]
+    with closing(ResultStore(handle.spec["results"], handle.ledger.home, handle.id)) as store:
+        own = OwnResults(handle, store)
         if jobs:
             own.require_folder()
         for index, job in jobs:

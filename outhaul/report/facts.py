@@ -9,9 +9,9 @@ from functools import lru_cache
 from typing import Any
 
 from outhaul import __version__
-from outhaul.ledger.book import stored_offers
-from outhaul.ledger.entry import Entry
+from outhaul.ledger.handle import RunHandle
 from outhaul.ledger.views import read_failures, read_machines, total_cost
+from outhaul.ledger.writer import stored_offers
 from outhaul.storage.locations import redact
 
 FAILURE_GROUPS = 20
@@ -25,39 +25,39 @@ _ATTEMPT = (
 )  # fmt: skip
 
 
-def gather(entry: Entry) -> dict[str, Any]:
+def gather(handle: RunHandle) -> dict[str, Any]:
     # One snapshot, as the run may still be at work.
-    entry.ledger.rows("BEGIN")
+    handle.ledger.rows("BEGIN")
     try:
-        return _gather(entry, time.time())
+        return _gather(handle, time.time())
     finally:
-        entry.ledger.rows("COMMIT")
+        handle.ledger.rows("COMMIT")
 
 
-def _gather(entry: Entry, now: float) -> dict[str, Any]:
-    created, ended = entry.times()
-    record = entry.record()
+def _gather(handle: RunHandle, now: float) -> dict[str, Any]:
+    created, ended = handle.times()
+    record = handle.record()
     budget = record.get("budget")
     return {
         "version": __version__,
-        "run": entry.id,
-        "state": entry.state(),
+        "run": handle.id,
+        "state": handle.state(),
         "note": record.get("note"),
-        "target": entry.frozen["target"]["settings"]["kind"],
-        "results": redact(entry.frozen["results"]),
+        "target": handle.spec["target"]["settings"]["kind"],
+        "results": redact(handle.spec["results"]),
         "created": created,
         "seconds": (ended or now) - created,
-        "cost": total_cost(read_machines(entry.ledger, entry)),
+        "cost": total_cost(read_machines(handle.ledger, handle)),
         # `resume --budget inf` lifts a budget, and a browser's JSON has no infinity.
         "budget": budget if budget and math.isfinite(budget) else None,
-        "steps": [{"name": name, "parameters": names} for name, names, *_ in entry.frozen["steps"]],
+        "steps": [{"name": name, "parameters": names} for name, names, *_ in handle.spec["steps"]],
         "failures": [
             {**failure._asdict(), "leftovers": failure.leftovers and redact(failure.leftovers)}
-            for failure in read_failures(entry, FAILURE_GROUPS)
+            for failure in read_failures(handle, FAILURE_GROUPS)
         ],
-        "machines": _machines(entry, created, now),
-        "jobs": _columns(_JOB, _jobs(entry)),
-        "attempts": _columns(_ATTEMPT, _attempts(entry, created, ended or now)),
+        "machines": _machines(handle, created, now),
+        "jobs": _columns(_JOB, _jobs(handle)),
+        "attempts": _columns(_ATTEMPT, _attempts(handle, created, ended or now)),
     }
 
 
@@ -69,10 +69,10 @@ def _columns(names: Sequence[str], rows: Iterable[Sequence[Any]]) -> dict[str, l
     return dict(zip(names, columns, strict=True))
 
 
-def _machines(entry: Entry, created: float, now: float) -> list[dict[str, Any]]:
+def _machines(handle: RunHandle, created: float, now: float) -> list[dict[str, Any]]:
     # A site that places jobs itself has no fixed number of cores.
     cores = {
-        offer.name: None if offer.schedules_itself else offer.shape.cores for offer in stored_offers(entry)
+        offer.name: None if offer.schedules_itself else offer.shape.cores for offer in stored_offers(handle)
     }
     query = "SELECT offer, created, closed FROM machines WHERE run = ? ORDER BY rowid"
     return [
@@ -87,19 +87,19 @@ def _machines(entry: Entry, created: float, now: float) -> list[dict[str, Any]]:
             "end": (closed or now) - created,
         }
         for machine, (offer, opened, closed) in zip(
-            read_machines(entry.ledger, entry), entry.ledger.rows(query, entry.key), strict=True
+            read_machines(handle.ledger, handle), handle.ledger.rows(query, handle.key), strict=True
         )
     ]
 
 
-def _jobs(entry: Entry) -> Iterator[Sequence[Any]]:
+def _jobs(handle: RunHandle) -> Iterator[Sequence[Any]]:
     query = """
         SELECT d.id, d.step, d.parameters, j.state, coalesce(j.reason, ''), j.reused
         FROM definitions d JOIN jobs j USING (run, job) WHERE d.run = ? ORDER BY d.job"""
-    return entry.ledger.scan(query, entry.key)
+    return handle.ledger.scan(query, handle.key)
 
 
-def _attempts(entry: Entry, created: float, until: float) -> Iterator[Sequence[Any]]:
+def _attempts(handle: RunHandle, created: float, until: float) -> Iterator[Sequence[Any]]:
     """Those that started, oldest first."""
     query = """
         SELECT a.job, a.number, a.machine, a.node, coalesce(a.outcome, a.state), coalesce(a.reason, ''),
@@ -108,7 +108,7 @@ def _attempts(entry: Entry, created: float, until: float) -> Iterator[Sequence[A
         FROM attempts a CROSS JOIN definitions d USING (run, job) JOIN machines m ON m.id = a.machine
         WHERE a.run = ? AND a.started IS NOT NULL ORDER BY a.id"""
     ladder_of, overruns, tails = lru_cache(maxsize=1024)(json.loads), Counter[int](), 0
-    for row in entry.ledger.scan(query, until, entry.key):
+    for row in handle.ledger.scan(query, until, handle.key):
         job, number, machine, node, outcome, reason, start, end, seconds, limits, *use, tail = row
         ladder = ladder_of(limits)
         limit = ladder[min(overruns[job], len(ladder) - 1)] if ladder else 0

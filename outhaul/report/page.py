@@ -8,18 +8,18 @@ import json
 from importlib.resources import files
 from string import Template
 
-from outhaul.ledger.entry import Entry
+from outhaul.ledger.handle import RunHandle
 from outhaul.report.facts import gather
 
 _SCRIPTS = ("words.js", "timeline.js", "usage.js", "table.js", "main.js")
 
 
-def render(entry: Entry) -> str:
+def render(handle: RunHandle) -> str:
     """Users' text travels in base64 and is only ever shown as text, and no script but ours may run."""
     script, style = "".join(map(_read, _SCRIPTS)), _read("page.css")
-    facts = json.dumps(gather(entry), separators=(",", ":")).encode()
+    facts = json.dumps(gather(handle), separators=(",", ":")).encode()
     return Template(_read("page.html")).substitute(
-        title=html.escape(entry.id),
+        title=html.escape(handle.id),
         policy=f"default-src 'none'; script-src '{_hash(script)}'; style-src '{_hash(style)}'",
         style=style,
         script=script,

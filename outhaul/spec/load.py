@@ -17,7 +17,7 @@ from outhaul.spec.plan import Plan, PlannedJob, PlannedStep, PluginSource, Recip
 from outhaul.spec.plugins import find_plugins, register
 from outhaul.spec.recipe import names_used, recipe_maker
 from outhaul.spec.selection import select
-from outhaul.spec.steps import Draft, Graph, check_size, in_order
+from outhaul.spec.steps import Graph, StepDraft, check_size, in_order
 from outhaul.spec.table import read_table
 from outhaul.spec.target import load_target, resolve_target
 from outhaul.spec.template import Row
@@ -112,11 +112,11 @@ def _open(source: Source, folder: Path | None, notes: list[str]) -> tuple[model.
     return validate(model.JobFile, top.node, top), top, Folder.holding(location), name
 
 
-def _drafts(file: model.JobFile, name: str, top: Place) -> list[Draft]:
+def _drafts(file: model.JobFile, name: str, top: Place) -> list[StepDraft]:
     if not file.steps:
         if file.command is None:
             raise BadInput("there is nothing to run", place=str(top), remedy="Add a command, or steps.")
-        return in_order([Draft(name, file, top)])
+        return in_order([StepDraft(name, file, top)])
     for key, field in model.StepKeys.model_fields.items():
         if key not in ("params", "plugins") and getattr(file, key) != field.default:
             raise BadInput(
@@ -124,10 +124,10 @@ def _drafts(file: model.JobFile, name: str, top: Place) -> list[Draft]:
                 place=str(top.at(key)),
                 remedy="Move it into each step that it is meant for.",
             )
-    return in_order([Draft(name, step, top.at("steps", name)) for name, step in file.steps.items()])
+    return in_order([StepDraft(name, step, top.at("steps", name)) for name, step in file.steps.items()])
 
 
-def _overrides(params: Mapping[str, str], file: model.JobFile, drafts: Sequence[Draft]) -> dict[str, str]:
+def _overrides(params: Mapping[str, str], file: model.JobFile, drafts: Sequence[StepDraft]) -> dict[str, str]:
     known = [*file.params, *(name for draft in drafts for name in draft.keys.params)]
     for name in params:
         if name not in known:
@@ -163,7 +163,7 @@ def _results(given: str, constants: Mapping[str, str], folder: Folder, place: st
 
 
 def _add_parameters(
-    drafts: Sequence[Draft],
+    drafts: Sequence[StepDraft],
     constants: Mapping[str, str],
     overrides: Mapping[str, str],
     folder: Folder,
@@ -191,7 +191,7 @@ def _add_parameters(
 
 
 def _planned(
-    draft: Draft, shared: Mapping[str, PluginSource], plugins: dict[str, PluginSource], folder: Folder
+    draft: StepDraft, shared: Mapping[str, PluginSource], plugins: dict[str, PluginSource], folder: Folder
 ) -> PlannedStep:
     own = find_plugins(draft.keys.plugins, folder, draft.place.at("plugins"))
     keys = tuple(register(plugin, draft.name, plugins) for plugin in {**shared, **own}.values())

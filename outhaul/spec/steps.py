@@ -21,14 +21,14 @@ from outhaul.spec.tree import Place
 
 
 @dataclass
-class Draft:
+class StepDraft:
     """A step on its way to being jobs. A job's values are those of `varying`, then the constants."""
 
     name: str
     keys: model.StepKeys
     place: Place
     constants: dict[str, str] = field(default_factory=dict)
-    parent: "Draft | None" = None
+    parent: "StepDraft | None" = None
     axes: list[Axis] = field(default_factory=list)
     varying: tuple[str, ...] = ()
     size: int = 1
@@ -38,7 +38,7 @@ class Draft:
     def parameters(self) -> tuple[str, ...]:
         return (*self.varying, *self.constants)
 
-    def follow(self, parent: "Draft") -> None:
+    def follow(self, parent: "StepDraft") -> None:
         self.parent, self.varying, self.size = parent, parent.varying, parent.size
         for name in self.varying:
             if name in self.constants:
@@ -65,7 +65,7 @@ class Draft:
         )
 
 
-def in_order(drafts: Sequence[Draft]) -> list[Draft]:
+def in_order(drafts: Sequence[StepDraft]) -> list[StepDraft]:
     """Each step after all that it needs."""
     by_name = {draft.name: draft for draft in drafts}
     folders: dict[str, str] = {}
@@ -99,7 +99,7 @@ def in_order(drafts: Sequence[Draft]) -> list[Draft]:
         ) from None
 
 
-def check_size(drafts: Iterable[Draft]) -> None:
+def check_size(drafts: Iterable[StepDraft]) -> None:
     jobs = values = 0
     for draft in drafts:
         jobs += draft.size
@@ -124,9 +124,9 @@ class Graph:
     def __init__(self) -> None:
         self.jobs: list[PlannedJob] = []
         self.groups: list[Group] = []
-        self.drafts: dict[str, Draft] = {}
+        self.drafts: dict[str, StepDraft] = {}
 
-    def add(self, draft: Draft, step: PlannedStep) -> None:
+    def add(self, draft: StepDraft, step: PlannedStep) -> None:
         rows = self._rows(draft)
         if draft.keys.id:
             template = Template(draft.keys.id, step.parameters, str(draft.place.at("id")))
@@ -146,7 +146,7 @@ class Graph:
         self.jobs += map(partial(tuple.__new__, PlannedJob), zip(ids, repeat(step), rows, groups))
         self.drafts[draft.name] = draft
 
-    def _rows(self, draft: Draft) -> list[Row]:
+    def _rows(self, draft: StepDraft) -> list[Row]:
         rows: list[Row] = [()]
         if draft.parent:
             width = len(draft.parent.varying)
@@ -159,12 +159,12 @@ class Graph:
                 rows[index] = row + constants
         return rows
 
-    def _each(self, draft: Draft, parent: Draft) -> list[int]:
+    def _each(self, draft: StepDraft, parent: StepDraft) -> list[int]:
         first, times = len(self.groups), prod(axis.size for axis in draft.axes)
         self.groups += [Group((index,), "each") for index in parent.jobs]
         return [group for group in range(first, len(self.groups)) for _ in range(times)]
 
-    def _needs(self, draft: Draft, rows: Sequence[Row], need: model.Need, place: str) -> list[int]:
+    def _needs(self, draft: StepDraft, rows: Sequence[Row], need: model.Need, place: str) -> list[int]:
         other = self.drafts[need.step]
         varying = {*draft.varying, *other.varying}
         shared = [] if need.all else [n for n in draft.parameters if n in other.parameters and n in varying]

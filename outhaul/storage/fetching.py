@@ -1,4 +1,4 @@
-"""Bringing the files of drafts from their machine, in bounded memory."""
+"""Bringing the files of staged results from their machine, in bounded memory."""
 
 import asyncio
 import hashlib
@@ -6,10 +6,10 @@ from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 
+from outhaul.storage.deliveries import Fetcher, check_not_longer, check_received
 from outhaul.storage.destinations.base import Writer
-from outhaul.storage.drafts import Draft, advance, clear, mode_of
 from outhaul.storage.errors import UnsafeResult
-from outhaul.storage.parcels import Fetcher, check_not_longer, check_received
+from outhaul.storage.staging import StagedResult, advance, clear, mode_of
 from outhaul.values import File
 
 SMALL_FILE = 256 << 10
@@ -19,12 +19,12 @@ STREAMS_AT_ONCE = 4
 _WRITE_SIZE = 2 << 20
 
 
-async def fetch(drafts: Sequence[Draft], fetcher: Fetcher) -> None:
+async def fetch(results: Sequence[StagedResult], fetcher: Fetcher) -> None:
     """Stage every file, except that the last batch of small ones stays in `received`, unchecked.
 
     So a harvest of small results needs just the one thread that then publishes it.
     """
-    wanted = [(draft, file) for draft in drafts if not draft.error for file in draft.wanted]
+    wanted = [(staged, file) for staged in results if not staged.error for file in staged.wanted]
     large = [item for item in wanted if item[1].size > SMALL_FILE]
     if large:
         queue = iter(large)
@@ -32,71 +32,71 @@ async def fetch(drafts: Sequence[Draft], fetcher: Fetcher) -> None:
             for _ in range(min(len(large), STREAMS_AT_ONCE)):
                 group.create_task(_stream_each(queue, fetcher))
         # A result that filled the disk must make room for the others.
-        await asyncio.to_thread(clear, [draft for draft in drafts if draft.error])
-    holding: list[Draft] = []
+        await asyncio.to_thread(clear, [staged for staged in results if staged.error])
+    holding: list[StagedResult] = []
     for batch in _batches([item for item in wanted if item[1].size <= SMALL_FILE]):
         if holding:
             await asyncio.to_thread(advance, holding, _stage)
         await _read(batch, fetcher)
-        holding = list(dict.fromkeys(draft for draft, _ in batch))
+        holding = list(dict.fromkeys(staged for staged, _ in batch))
 
 
-def check_small_files(draft: Draft) -> None:
-    for file, data in draft.received:
+def check_small_files(staged: StagedResult) -> None:
+    for file, data in staged.received:
         if file.size:
             check_received(file, len(data), hashlib.sha256(data).hexdigest())
 
 
-def _stage(draft: Draft) -> None:
-    check_small_files(draft)
-    draft.stage_received()
+def _stage(staged: StagedResult) -> None:
+    check_small_files(staged)
+    staged.stage_received()
 
 
-def _batches(wanted: Sequence[tuple[Draft, File]]) -> Iterator[list[tuple[Draft, File]]]:
-    batch: list[tuple[Draft, File]] = []
+def _batches(wanted: Sequence[tuple[StagedResult, File]]) -> Iterator[list[tuple[StagedResult, File]]]:
+    batch: list[tuple[StagedResult, File]] = []
     size = 0
-    for draft, file in wanted:
+    for staged, file in wanted:
         if len(batch) == BATCH_FILES or size + file.size > BATCH_BYTES:
             yield batch
             batch, size = [], 0
-        if draft.error:
-            draft.received.clear()
+        if staged.error:
+            staged.received.clear()
         else:
-            batch.append((draft, file))
+            batch.append((staged, file))
             size += file.size
     if batch:
         yield batch
 
 
-async def _read(batch: Sequence[tuple[Draft, File]], fetcher: Fetcher) -> None:
+async def _read(batch: Sequence[tuple[StagedResult, File]], fetcher: Fetcher) -> None:
     try:
-        answers = await fetcher.read([draft.reference(file) for draft, file in batch])
+        answers = await fetcher.read([staged.reference(file) for staged, file in batch])
         if len(answers) != len(batch):
             raise UnsafeResult(f"the machine sent {len(answers)} files when asked for {len(batch)}")
     except Exception as error:
         answers = [error] * len(batch)
-    for (draft, file), answer in zip(batch, answers, strict=True):
+    for (staged, file), answer in zip(batch, answers, strict=True):
         if isinstance(answer, Exception):
-            draft.error = draft.error or answer
-        elif not draft.error:
-            draft.received.append((file, answer))
+            staged.error = staged.error or answer
+        elif not staged.error:
+            staged.received.append((file, answer))
 
 
-async def _stream_each(queue: Iterator[tuple[Draft, File]], fetcher: Fetcher) -> None:
-    for draft, file in queue:
-        if draft.error:
+async def _stream_each(queue: Iterator[tuple[StagedResult, File]], fetcher: Fetcher) -> None:
+    for staged, file in queue:
+        if staged.error:
             continue
-        sink = _Sink(draft, file)
+        sink = _Sink(staged, file)
         try:
-            await _stream(draft, file, fetcher, sink)
+            await _stream(staged, file, fetcher, sink)
         except Exception as error:
-            draft.error = draft.error or error
+            staged.error = staged.error or error
         finally:
             await sink.close()
 
 
-async def _stream(draft: Draft, file: File, fetcher: Fetcher, sink: "_Sink") -> None:
-    chunks = fetcher.stream(draft.reference(file))
+async def _stream(staged: StagedResult, file: File, fetcher: Fetcher, sink: "_Sink") -> None:
+    chunks = fetcher.stream(staged.reference(file))
     gathered: list[bytes] = []
     size = passed_on = 0
     try:
@@ -107,7 +107,7 @@ async def _stream(draft: Draft, file: File, fetcher: Fetcher, sink: "_Sink") -> 
             if size - passed_on >= _WRITE_SIZE:
                 await sink.add(gathered)
                 gathered, passed_on = [], size
-            if draft.error:
+            if staged.error:
                 return
     finally:
         if close := getattr(chunks, "aclose", None):
@@ -120,8 +120,8 @@ async def _stream(draft: Draft, file: File, fetcher: Fetcher, sink: "_Sink") -> 
 class _Sink:
     """Hashes in one thread and writes in another, while the loop fetches what comes next."""
 
-    def __init__(self, draft: Draft, file: File) -> None:
-        self._draft = draft
+    def __init__(self, staged: StagedResult, file: File) -> None:
+        self._staged = staged
         self._file = file
         self._digest = hashlib.sha256()
         self._writer: Writer | None = None
@@ -158,14 +158,14 @@ class _Sink:
             self._digest.update(chunk)
 
     def _in_writing_thread(self, step: Callable[[Writer], None]) -> asyncio.Future[None]:
-        def write(draft: Draft) -> None:
+        def write(staged: StagedResult) -> None:
             if self._writer is None:
-                draft.begin()
-                path = f"{draft.place}/{draft.names[self._file.path]}"
-                self._writer = draft.destination.writer(path, self._file.size, mode_of(self._file))
+                staged.begin()
+                path = f"{staged.place}/{staged.names[self._file.path]}"
+                self._writer = staged.destination.writer(path, self._file.size, mode_of(self._file))
             step(self._writer)
 
         def guarded() -> None:
-            advance([self._draft], write)
+            advance([self._staged], write)
 
         return asyncio.get_running_loop().run_in_executor(self._writing, guarded)

@@ -9,8 +9,8 @@ import re
 from collections.abc import Iterator
 from typing import Literal, NamedTuple
 
+from outhaul.storage.contents import FolderContents
 from outhaul.storage.destinations.base import Destination
-from outhaul.storage.holdings import Holdings
 from outhaul.storage.locations import BOOKKEEPING, parents
 from outhaul.values import MANIFEST
 
@@ -39,9 +39,9 @@ def versions(destination: Destination, job: str) -> list[str]:
     return [folder for _, folder in _numbered(destination, job)]
 
 
-def keep(holdings: Holdings) -> list[str]:
+def keep(contents: FolderContents) -> list[str]:
     """Copy a result into its job's history, and return the paths to flush. A repeat makes no second copy."""
-    destination, job, manifest = holdings.destination, holdings.folder, holdings.manifest
+    destination, job, manifest = contents.destination, contents.folder, contents.manifest
     assert manifest is not None
     ending = f".{hashlib.sha256(manifest.content).hexdigest()[:8]}"
     number, folder = next(iter(_numbered(destination, job)), (0, ""))
@@ -49,40 +49,40 @@ def keep(holdings: Holdings) -> list[str]:
         folder = f"{REPLACED}/{job}/~{number + 1}{ending}"
 
     def copy(name: str) -> None:
-        if holdings.entries[name].kind == "folder":
+        if contents.entries[name].kind == "folder":
             destination.make_folder(f"{folder}/{name}")
         else:
-            destination.copy(holdings.at(name), f"{folder}/{name}")
+            destination.copy(contents.at(name), f"{folder}/{name}")
 
-    destination.each(copy, sorted(holdings.ours - {MANIFEST}))
+    destination.each(copy, sorted(contents.ours - {MANIFEST}))
     copy(MANIFEST)
-    paths = [f"{folder}/{name}" for name in holdings.ours]
+    paths = [f"{folder}/{name}" for name in contents.ours]
     return [*paths, *{parent for path in paths for parent in parents(path)}]
 
 
-def set_edits_aside(holdings: Holdings, job: str, aside: str) -> Iterator[Remark]:
+def set_edits_aside(contents: FolderContents, job: str, aside: str) -> Iterator[Remark]:
     """Move the files that their owner has changed to `aside`, before the rest of a result is deleted."""
-    for name in holdings.disown_edited():
-        holdings.destination.move(holdings.at(name), f"{aside}/{name}")
-        del holdings.entries[name]
-        holdings.destination.prune(map(holdings.at, parents(name)))
+    for name in contents.disown_edited():
+        contents.destination.move(contents.at(name), f"{aside}/{name}")
+        del contents.entries[name]
+        contents.destination.prune(map(contents.at, parents(name)))
         yield Remark(job, "edited", f"{aside}/{name}")
 
 
 def trim(destination: Destination, job: str, most: int, scratch: str, aside: str) -> Iterator[Remark]:
     """Delete all but the latest `most` of a job's replaced results."""
     for folder in versions(destination, job)[most:]:
-        holdings = Holdings(destination, folder)
-        yield from set_edits_aside(holdings, job, f"{aside}/{folder.rpartition('/')[2]}")
-        holdings.remove_all(scratch)
+        contents = FolderContents(destination, folder)
+        yield from set_edits_aside(contents, job, f"{aside}/{folder.rpartition('/')[2]}")
+        contents.remove_all(scratch)
 
 
 def hand_on(destination: Destination, old: str, new: str, scratch: str) -> None:
     """Remove a result that the folder `new` now has too. Its history and the user's own files follow it."""
-    Holdings(destination, old).remove_all(scratch)
+    FolderContents(destination, old).remove_all(scratch)
     if old.startswith(REPLACED):
         return
-    left, there = Holdings(destination, old), destination.entries(new)
+    left, there = FolderContents(destination, old), destination.entries(new)
     # A folder higher up holds other jobs' folders.
     if not left.nested and old.count("/") >= new.count("/"):
         _move_files(destination, old, new, [name for name in left.entries if name not in there])

@@ -12,8 +12,8 @@ from collections.abc import Callable, Sequence
 from contextlib import suppress
 
 from outhaul.storage.destinations.folder import Folder
-from outhaul.storage.drafts import Draft, mode_of
 from outhaul.storage.remote import CHUNK
+from outhaul.storage.staging import StagedResult, mode_of
 from outhaul.values import File, FileRef
 
 CAN_LINK = hasattr(os, "listxattr")
@@ -54,16 +54,16 @@ class Linker:
         self._scratch = scratch
         self._copies: dict[int, tuple[object, ...]] = {}
 
-    def link(self, drafts: Sequence[Draft], path_of: Callable[[FileRef], str | None]) -> None:
+    def link(self, results: Sequence[StagedResult], path_of: Callable[[FileRef], str | None]) -> None:
         """Stage and verify what can be linked. The rest stays wanted, and fetching it finds any fault."""
-        for draft in drafts:
-            draft.wanted = [
+        for staged in results:
+            staged.wanted = [
                 file
-                for file in draft.wanted
-                if draft.error or not self._link(draft, file, path_of(draft.reference(file)))
+                for file in staged.wanted
+                if staged.error or not self._link(staged, file, path_of(staged.reference(file)))
             ]
 
-    def _link(self, draft: Draft, file: File, source: str | None) -> bool:
+    def _link(self, staged: StagedResult, file: File, source: str | None) -> bool:
         if source is None:
             return False
         try:
@@ -76,13 +76,13 @@ class Linker:
                     return False
                 if _traits(descriptor, status) != self._of_a_copy(mode_of(file)):
                     return False
-                if _is_open_for_writing(descriptor) or not _has_content(descriptor, file, draft):
+                if _is_open_for_writing(descriptor) or not _has_content(descriptor, file, staged):
                     return False
                 os.utime(descriptor)
             finally:
                 os.close(descriptor)
-            draft.begin()
-            self._destination.link(source, f"{draft.place}/{file.path}")
+            staged.begin()
+            self._destination.link(source, f"{staged.place}/{file.path}")
         except OSError:
             return False
         return True
@@ -104,10 +104,10 @@ class Linker:
         return self._copies[mode]
 
 
-def _has_content(descriptor: int, file: File, draft: Draft) -> bool:
+def _has_content(descriptor: int, file: File, staged: StagedResult) -> bool:
     digest, left = hashlib.sha256(), file.size
     # A delivery that is cancelled must not wait for the end of a large file.
-    while left and not draft.error and (block := os.read(descriptor, min(left, CHUNK))):
+    while left and not staged.error and (block := os.read(descriptor, min(left, CHUNK))):
         digest.update(block)
         left -= len(block)
     return digest.hexdigest() == file.sha256

@@ -20,7 +20,7 @@ from outhaul.storage.archives import DAMAGE, MOST_MEMBERS, Member, archive_membe
 from outhaul.storage.errors import cause
 from outhaul.storage.locations import base_name, is_web, local_path, locate, parents, redact, stays_inside
 from outhaul.storage.sources import read_location
-from outhaul.values import FrozenPlugin
+from outhaul.values import PackedPlugin
 
 _IGNORED = frozenset({"__pycache__", ".git", "__MACOSX"})
 _LIBRARY = re.compile(r"\.(so(\.\d+)*|dylib)$")
@@ -30,7 +30,7 @@ _TYPES = {"file": tarfile.REGTYPE, "folder": tarfile.DIRTYPE, "link": tarfile.SY
 _TIME = 946_684_800
 
 
-def freeze_plugin(plugin: PluginSource, into: Path | None, *, skip: Sequence[str] = ()) -> FrozenPlugin:
+def pack_plugin(plugin: PluginSource, into: Path | None, *, skip: Sequence[str] = ()) -> PackedPlugin:
     """Write the plugin to `<into>/<digest>.tar`. With no folder, only work out its digest.
 
     Folders in `skip`, such as the results, are left out of a plugin that holds them. Raises `BadInput`.
@@ -39,7 +39,7 @@ def freeze_plugin(plugin: PluginSource, into: Path | None, *, skip: Sequence[str
         with ExitStack() as stack:
             members = _arrange(plugin.source, skip, stack)
             if into is None:
-                return FrozenPlugin(plugin.name, _pack(members, plugin.setup, os.devnull), "", plugin.setup)
+                return PackedPlugin(plugin.name, _pack(members, plugin.setup, os.devnull), "", plugin.setup)
             into.mkdir(parents=True, exist_ok=True)
             draft = into / f".{os.urandom(8).hex()}"
             stack.callback(draft.unlink, missing_ok=True)
@@ -47,7 +47,7 @@ def freeze_plugin(plugin: PluginSource, into: Path | None, *, skip: Sequence[str
             _sync(draft)
             archive = draft.replace(into / f"{digest}.tar")
             _sync(into)
-            return FrozenPlugin(plugin.name, digest, str(archive), plugin.setup)
+            return PackedPlugin(plugin.name, digest, str(archive), plugin.setup)
     except DAMAGE:
         problem = "it is damaged, or not a kind of archive that Outhaul reads"
         remedy = "Use a zip, or a tar that is plain or compressed with gzip, bzip2 or xz."

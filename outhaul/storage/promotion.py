@@ -1,4 +1,4 @@
-"""Turning whole, verified drafts into results. A crash at any point leaves a state that a repeat completes.
+"""Publishing whole, verified results. A crash at any point leaves a state that a repeat completes.
 
 A new local folder takes one rename. Any other goes through the steps of `Replacement`.
 """
@@ -7,193 +7,193 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
 
 from outhaul.storage import history
+from outhaul.storage.contents import FolderContents, label
 from outhaul.storage.destinations.base import Destination
-from outhaul.storage.drafts import Draft, advance
 from outhaul.storage.errors import DestinationError, UnsafeResult
 from outhaul.storage.fetching import check_small_files
 from outhaul.storage.history import Remark
-from outhaul.storage.holdings import Holdings, label
 from outhaul.storage.locations import parents
 from outhaul.storage.manifest import Manifest, Stored, encode_manifest
 from outhaul.storage.remote import Entry
+from outhaul.storage.staging import StagedResult, advance
 from outhaul.values import MANIFEST
 
 
 def promote(
-    drafts: Sequence[Draft], destination: Destination, check_lock: Callable[[], None], kept: int
+    batch: Sequence[StagedResult], destination: Destination, check_lock: Callable[[], None], kept: int
 ) -> list[Remark]:
-    """Publish drafts for different folders. Each ends up durable in its folder, or with an error.
+    """Publish staged results for different folders. Each ends up durable in its folder, or with an error.
 
     Each job keeps the latest `kept` of its replaced results.
     """
 
-    def sync(group: Sequence[Draft], paths: Callable[[Draft], Iterable[str]]) -> None:
+    def sync(group: Sequence[StagedResult], paths: Callable[[StagedResult], Iterable[str]]) -> None:
         try:
-            destination.sync(path for draft in group if not draft.error for path in paths(draft))
+            destination.sync(path for staged in group if not staged.error for path in paths(staged))
         except OSError as error:
-            for draft in group:
-                draft.fail(error)
+            for staged in group:
+                staged.fail(error)
 
     if destination.local:
-        drafts = advance(drafts, _complete)
-        sync(drafts, lambda draft: draft.paths(draft.place))
-        drafts = advance(drafts, _rename)
-        replacing = [draft for draft in drafts if draft.begun]
+        batch = advance(batch, _complete)
+        sync(batch, lambda staged: staged.paths(staged.place))
+        batch = advance(batch, _rename)
+        replacing = [staged for staged in batch if staged.begun]
     else:
-        replacing = drafts = advance(drafts, check_small_files)
-    replacements = {draft: Replacement(draft, kept) for draft in replacing}
+        replacing = batch = advance(batch, check_small_files)
+    replacements = {staged: Replacement(staged, kept) for staged in replacing}
 
     def step(method: Callable[[Replacement], None], *, removes: bool = False) -> None:
-        def guarded(draft: Draft) -> None:
+        def guarded(staged: StagedResult) -> None:
             check_lock()
-            method(replacements[draft])
+            method(replacements[staged])
 
         advance(replacing, guarded, removes=removes)
 
     step(Replacement.claim)
-    sync(replacing, lambda draft: replacements[draft].claimed_paths())
+    sync(replacing, lambda staged: replacements[staged].claimed_paths())
     step(Replacement.retire, removes=True)
-    sync(replacing, lambda draft: [draft.parcel.folder])
+    sync(replacing, lambda staged: [staged.delivery.folder])
     step(Replacement.move_in, removes=True)
-    sync(replacing, lambda draft: draft.paths(draft.parcel.folder))
+    sync(replacing, lambda staged: staged.paths(staged.delivery.folder))
     step(Replacement.seal)
-    sync(drafts, lambda draft: [draft.parcel.folder, *parents(draft.parcel.folder), ""])
-    advance(replacing, lambda draft: replacements[draft].finish(), removes=True)
+    sync(batch, lambda staged: [staged.delivery.folder, *parents(staged.delivery.folder), ""])
+    advance(replacing, lambda staged: replacements[staged].finish(), removes=True)
     return [remark for replacement in replacements.values() for remark in replacement.remarks]
 
 
-def displaced(staged: str) -> str:
+def displaced(place: str) -> str:
     """Where the files go that were in the way of what is staged at this path."""
-    return staged.replace("/staging/", "/displaced/", 1)
+    return place.replace("/staging/", "/displaced/", 1)
 
 
-def _complete(draft: Draft) -> None:
-    check_small_files(draft)
-    draft.stage_received()
-    draft.make_empty_folders(draft.place)
-    draft.destination.put(
-        f"{draft.place}/{MANIFEST}", encode_manifest(draft.parcel.about, draft.parcel.files, {})
+def _complete(staged: StagedResult) -> None:
+    check_small_files(staged)
+    staged.stage_received()
+    staged.make_empty_folders(staged.place)
+    staged.destination.put(
+        f"{staged.place}/{MANIFEST}", encode_manifest(staged.delivery.about, staged.delivery.files, {})
     )
 
 
-def _rename(draft: Draft) -> None:
-    draft.begun = not draft.destination.rename_folder(draft.place, draft.parcel.folder)
+def _rename(staged: StagedResult) -> None:
+    staged.begun = not staged.destination.rename_folder(staged.place, staged.delivery.folder)
 
 
 class Replacement:
-    """Puts a draft into a folder that may hold an older result, other jobs' results and the user's files."""
+    """Puts a result into a folder that may hold an older one, other jobs' results and the user's files."""
 
-    holdings: Holdings
+    contents: FolderContents
 
-    def __init__(self, draft: Draft, kept: int) -> None:
+    def __init__(self, staged: StagedResult, kept: int) -> None:
         self.remarks: list[Remark] = []
-        self._draft = draft
+        self._staged = staged
         self._kept = kept
         self._copies: list[str] = []
         self._replaced: Remark | None = None
-        self._aside = f"{displaced(draft.place)}/{draft.parcel.folder}"
-        self._destination = draft.destination
-        self._folder = draft.parcel.folder
-        self._files = {draft.names[file.path] for file in draft.parcel.files if file.sha256}
-        self._folders = set(draft.names.values()) - self._files
-        self._folders.update(*map(parents, draft.names.values()))
+        self._aside = f"{displaced(staged.place)}/{staged.delivery.folder}"
+        self._destination = staged.destination
+        self._folder = staged.delivery.folder
+        self._files = {staged.names[file.path] for file in staged.delivery.files if file.sha256}
+        self._folders = set(staged.names.values()) - self._files
+        self._folders.update(*map(parents, staged.names.values()))
 
     def claim(self) -> None:
         """Check the folder, and record whose files are whose. The older result is still whole afterwards."""
-        self.holdings = holdings = Holdings(self._destination, self._folder)
+        self.contents = contents = FolderContents(self._destination, self._folder)
         in_the_way = self._in_the_way()
-        if MANIFEST in holdings.ours and self._draft.received:
-            self._draft.stage_received()
-        if holdings.manifest:
-            self._preserve(holdings.manifest)
+        if MANIFEST in contents.ours and self._staged.received:
+            self._staged.stage_received()
+        if contents.manifest:
+            self._preserve(contents.manifest)
         for name in in_the_way:
-            self._destination.move(holdings.at(name), f"{self._aside}/{name}")
-        labels = [label(name, name not in self._files) for name in self._draft.names.values()]
-        holdings.write_claim(labels, f"{self._draft.place}.claim")
+            self._destination.move(contents.at(name), f"{self._aside}/{name}")
+        labels = [label(name, name not in self._files) for name in self._staged.names.values()]
+        contents.write_claim(labels, f"{self._staged.place}.claim")
 
     def _preserve(self, older: Manifest) -> None:
-        about = self._draft.parcel.about
+        about = self._staged.delivery.about
         # A controller that died before it could record a delivery makes that delivery again.
         is_same = all(
             older.data.get(key) == about.get(key) for key in ("run", "attempt", "ended", "fingerprint")
         )
         if self._kept and not is_same and not self._folder.startswith("."):
-            self._copies = history.keep(self.holdings)
+            self._copies = history.keep(self.contents)
         else:
-            self.remarks += history.set_edits_aside(self.holdings, self._folder, self._aside)
+            self.remarks += history.set_edits_aside(self.contents, self._folder, self._aside)
         if not is_same and not self._folder.startswith("."):
             self._replaced = Remark(self._folder, "replaced" if self._kept else "deleted", older.run)
 
     def claimed_paths(self) -> Iterator[str]:
         yield from self._copies
-        yield self.holdings.claim
-        yield from parents(self.holdings.claim)
+        yield self.contents.claim
+        yield from parents(self.contents.claim)
 
     def _in_the_way(self) -> list[str]:
         """Files that we did not write, where the new result needs to be."""
-        holdings, show = self.holdings, self._destination.show
-        if top := holdings.entries.get(""):
+        contents, show = self.contents, self._destination.show
+        if top := contents.entries.get(""):
             kind = UnsafeResult if top.kind == "link" else DestinationError
             raise kind(
                 f"{show(self._folder)} is a {top.kind}, where the result's folder must be; move it away"
             )
         taken = {MANIFEST, *self._files}
-        for folder in holdings.nested:
+        for folder in contents.nested:
             if folder in self._folders or not taken.isdisjoint([folder, *parents(folder)]):
                 raise UnsafeResult(
-                    f"the job's files would change {show(holdings.at(folder))}, another result"
+                    f"the job's files would change {show(contents.at(folder))}, another result"
                 )
         names = []
-        for name, entry in holdings.entries.items():
+        for name, entry in contents.entries.items():
             if entry.kind == "link" and name in self._folders:
                 raise UnsafeResult(
-                    f"{show(holdings.at(name))} is a link, where the result has a folder; move it away"
+                    f"{show(contents.at(name))} is a link, where the result has a folder; move it away"
                 )
-            foreign = entry.kind != "folder" and name not in holdings.ours
+            foreign = entry.kind != "folder" and name not in contents.ours
             if foreign and (name in self._folders or not taken.isdisjoint([name, *parents(name)])):
                 names.append(name)
         return names
 
     def retire(self) -> None:
-        if MANIFEST in self.holdings.ours:
-            self._destination.remove(self.holdings.at(MANIFEST))
+        if MANIFEST in self.contents.ours:
+            self._destination.remove(self.contents.at(MANIFEST))
         if self._replaced:
             self.remarks.append(self._replaced)
 
     def move_in(self) -> None:
-        draft, holdings = self._draft, self.holdings
+        staged, contents = self._staged, self.contents
         taken = {MANIFEST, *self._files}
         emptied = [
             name
-            for name, entry in holdings.entries.items()
+            for name, entry in contents.entries.items()
             if entry.kind == "folder" and not taken.isdisjoint([name, *parents(name)])
         ]
-        holdings.remove([*(holdings.ours - taken), *emptied])
-        staged = sorted(self._files - {draft.names[file.path] for file, _ in draft.received})
+        contents.remove([*(contents.ours - taken), *emptied])
+        staged_names = sorted(self._files - {staged.names[file.path] for file, _ in staged.received})
         self._destination.each(
-            lambda name: self._destination.move(f"{draft.place}/{name}", holdings.at(name)), staged
+            lambda name: self._destination.move(f"{staged.place}/{name}", contents.at(name)), staged_names
         )
-        draft.put_received(self._folder)
-        draft.make_empty_folders(self._folder)
+        staged.put_received(self._folder)
+        staged.make_empty_folders(self._folder)
 
     def seal(self) -> None:
-        draft, path = self._draft, self.holdings.at(MANIFEST)
+        staged, path = self._staged, self.contents.at(MANIFEST)
         if self._destination.local:
-            self._destination.move(f"{draft.place}/{MANIFEST}", path)
+            self._destination.move(f"{staged.place}/{MANIFEST}", path)
             return
         entries = self._destination.entries(self._folder)
         stored = {}
-        for file in draft.parcel.files:
-            name = draft.names[file.path]
+        for file in staged.delivery.files:
+            name = staged.names[file.path]
             entry = entries.get(name, Entry("folder"))
             if file.sha256 and entry.size != file.size:
                 raise DestinationError(
-                    f"{self._destination.show(self.holdings.at(name))} was not stored whole"
+                    f"{self._destination.show(self.contents.at(name))} was not stored whole"
                 )
             stored[file.path] = Stored(name, entry.version)
-        self._destination.put(path, encode_manifest(draft.parcel.about, draft.parcel.files, stored))
+        self._destination.put(path, encode_manifest(staged.delivery.about, staged.delivery.files, stored))
 
     def finish(self) -> None:
         # The result is complete, and a claim that stays is replaced by the next one.
         with suppress(Exception):
-            self._destination.remove(self.holdings.claim)
+            self._destination.remove(self.contents.claim)

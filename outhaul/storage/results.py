@@ -17,23 +17,23 @@ from outhaul.home import Home
 from outhaul.spec.names import INDEX
 from outhaul.storage import history
 from outhaul.storage.checks import differences
+from outhaul.storage.contents import FolderContents
+from outhaul.storage.deliveries import Delivery, Fetcher
 from outhaul.storage.destinations import open_destination
 from outhaul.storage.destinations.folder import Folder
-from outhaul.storage.drafts import Draft, advance, clear
 from outhaul.storage.errors import DestinationError, cause
 from outhaul.storage.fetching import fetch
 from outhaul.storage.history import Remark
-from outhaul.storage.holdings import Holdings
 from outhaul.storage.index import ForeignIndex, IndexRow, read_index, render_index
 from outhaul.storage.linking import CAN_LINK, Linker
 from outhaul.storage.locations import BOOKKEEPING, escape, locate, parents
 from outhaul.storage.locks import LEASE_SECONDS, Locks
 from outhaul.storage.manifest import Manifest, NotAManifest
-from outhaul.storage.parcels import Fetcher, Parcel
 from outhaul.storage.promotion import displaced, promote
+from outhaul.storage.staging import StagedResult, advance, clear
 from outhaul.values import MANIFEST, STDERR, STDOUT, Source
 
-__all__ = ["Fetcher", "IndexRow", "Manifest", "Parcel", "ResultStore"]
+__all__ = ["Delivery", "Fetcher", "IndexRow", "Manifest", "ResultStore"]
 
 T = TypeVar("T")
 R = TypeVar("R")
@@ -128,39 +128,43 @@ class ResultStore:
             remarks, self._remarks = self._remarks, []
         return remarks
 
-    async def deliver(self, parcels: Sequence[Parcel], fetcher: Fetcher) -> list[Exception | None]:
-        """Try once to publish each parcel. None means that it is verified, in its folder and durable."""
+    async def deliver(self, deliveries: Sequence[Delivery], fetcher: Fetcher) -> list[Exception | None]:
+        """Try once to publish each delivery. None means that it is verified, in its folder and durable."""
         if error := self.absence():
-            return [error] * len(parcels)
+            return [error] * len(deliveries)
         self._writing = True
         closings = self._closings
-        drafts = [
-            Draft(parcel, self._scratch(f"{parcel.attempt}-{parcel.snapshot}"), self._destination)
-            for parcel in parcels
+        results = [
+            StagedResult(
+                delivery, self._scratch(f"{delivery.attempt}-{delivery.snapshot}"), self._destination
+            )
+            for delivery in deliveries
         ]
         try:
-            await self._link(drafts, fetcher)
-            await fetch(drafts, fetcher)
+            await self._link(results, fetcher)
+            await fetch(results, fetcher)
         except asyncio.CancelledError:
-            for draft in drafts:
-                draft.fail(DestinationError("the delivery was cancelled"))
-            asyncio.get_running_loop().run_in_executor(None, clear, drafts)
+            for staged in results:
+                staged.fail(DestinationError("the delivery was cancelled"))
+            asyncio.get_running_loop().run_in_executor(None, clear, results)
             raise
-        await asyncio.to_thread(self._publish, drafts, closings)
-        return [draft.error for draft in drafts]
+        await asyncio.to_thread(self._publish, results, closings)
+        return [staged.error for staged in results]
 
-    async def _link(self, drafts: Sequence[Draft], fetcher: Fetcher) -> None:
-        wanted = (draft.reference(file) for draft in drafts for file in draft.wanted)
+    async def _link(self, results: Sequence[StagedResult], fetcher: Fetcher) -> None:
+        wanted = (staged.reference(file) for staged in results for file in staged.wanted)
         if self._linker and (first := next(wanted, None)) and fetcher.path_of(first):
-            await asyncio.to_thread(self._linker.link, drafts, fetcher.path_of)
+            await asyncio.to_thread(self._linker.link, results, fetcher.path_of)
 
-    def _publish(self, drafts: Sequence[Draft], closings: int, origins: Mapping[Draft, str] = {}) -> None:
-        waiting = [draft for draft in drafts if not draft.error]
-        clear([draft for draft in drafts if draft.error])
+    def _publish(
+        self, results: Sequence[StagedResult], closings: int, origins: Mapping[StagedResult, str] = {}
+    ) -> None:
+        waiting = [staged for staged in results if not staged.error]
+        clear([staged for staged in results if staged.error])
         while waiting:
-            # Parcels for one folder take turns, so the last one wins.
-            turn = {draft.parcel.folder: draft for draft in reversed(waiting)}
-            waiting = [draft for draft in waiting if turn[draft.parcel.folder] is not draft]
+            # Deliveries for one folder take turns, so the last one wins.
+            turn = {staged.delivery.folder: staged for staged in reversed(waiting)}
+            waiting = [staged for staged in waiting if turn[staged.delivery.folder] is not staged]
             chosen = list(reversed(turn.values()))
             with self._alone_in(turn):
                 remarks = []
@@ -171,12 +175,12 @@ class ResultStore:
                     remarks = promote(chosen, self._destination, self._locks.check_leases, self.kept)
                     self.require_present()
                 except Exception as error:
-                    for draft in chosen:
-                        draft.fail(error)
+                    for staged in chosen:
+                        staged.fail(error)
                 changed = {remark.job for remark in remarks}
                 self._destination.each_removing(
-                    lambda draft: self._tidy_after(draft, origins.get(draft)),
-                    [d for d in chosen if not d.error and (d in origins or d.parcel.folder in changed)],
+                    lambda staged: self._tidy_after(staged, origins.get(staged)),
+                    [d for d in chosen if not d.error and (d in origins or d.delivery.folder in changed)],
                 )
                 self._remark(remarks)
                 clear(chosen)
@@ -190,13 +194,13 @@ class ResultStore:
             with self._idle:
                 self._remarks.append(remark)
 
-    def _tidy_after(self, draft: Draft, origin: str | None) -> None:
-        job, scratch = draft.parcel.folder, self._scratch("claim")
+    def _tidy_after(self, staged: StagedResult, origin: str | None) -> None:
+        job, scratch = staged.delivery.folder, self._scratch("claim")
         # The result is home. What cannot be removed now takes up room, and harms nothing.
         with suppress(Exception):
             if origin:
                 history.hand_on(self._destination, origin, job, scratch)
-            aside = f"{displaced(draft.place)}/{job}"
+            aside = f"{displaced(staged.place)}/{job}"
             self._remark(history.trim(self._destination, job, self.kept, scratch, aside))
 
     def adopt(self, moves: Sequence[tuple[str, Manifest, Mapping[str, Any]]]) -> list[Exception | None]:
@@ -209,37 +213,37 @@ class ResultStore:
         self._check_hold()
         found = {}
         for folder, manifest, about in moves:
-            parcel = Parcel(about["job"], 0, 0, manifest.files, {**manifest.data, **about})
-            found[Draft(parcel, self._scratch("adopted"), destination)] = folder, manifest
+            delivery = Delivery(about["job"], 0, 0, manifest.files, {**manifest.data, **about})
+            found[StagedResult(delivery, self._scratch("adopted"), destination)] = folder, manifest
 
-        def write_manifest(draft: Draft) -> None:
-            destination.put(f"{draft.place}.json", found[draft][1].amended(draft.parcel.about))
+        def write_manifest(staged: StagedResult) -> None:
+            destination.put(f"{staged.place}.json", found[staged][1].amended(staged.delivery.about))
 
-        def copy_files(draft: Draft) -> None:
-            folder, manifest = found[draft]
-            draft.begin()
-            for file in draft.wanted:
+        def copy_files(staged: StagedResult) -> None:
+            folder, manifest = found[staged]
+            staged.begin()
+            for file in staged.wanted:
                 source = f"{folder}/{manifest.stored(file.path).name}"
-                destination.copy(source, f"{draft.place}/{draft.names[file.path]}")
+                destination.copy(source, f"{staged.place}/{staged.names[file.path]}")
 
-        moving = {draft: folder for draft, (folder, _) in found.items() if folder != draft.parcel.folder}
+        moving = {staged: folder for staged, (folder, _) in found.items() if folder != staged.delivery.folder}
         advance(list(moving), copy_files)
         # The manifest names its new job before the result moves, so that no crash can give it to two jobs.
         renamed = advance([d for d in found if not found[d][0].startswith(BOOKKEEPING)], write_manifest)
         with self._naming("write", ""):
-            destination.sync(f"{draft.place}.json" for draft in renamed)
+            destination.sync(f"{staged.place}.json" for staged in renamed)
         advance(
-            renamed, lambda draft: destination.move(f"{draft.place}.json", f"{found[draft][0]}/{MANIFEST}")
+            renamed, lambda staged: destination.move(f"{staged.place}.json", f"{found[staged][0]}/{MANIFEST}")
         )
         self._publish(list(moving), closings, moving)
         self._remark(
-            Remark(draft.parcel.folder, "restored", found[draft][1].run)
+            Remark(staged.delivery.folder, "restored", found[staged][1].run)
             if folder.startswith(BOOKKEEPING)
-            else Remark(draft.parcel.folder, "moved", folder)
-            for draft, folder in moving.items()
-            if not draft.error
+            else Remark(staged.delivery.folder, "moved", folder)
+            for staged, folder in moving.items()
+            if not staged.error
         )
-        return [draft.error for draft in found]
+        return [staged.error for staged in found]
 
     def each(self, call: Callable[[T], R], items: Sequence[T]) -> list[R]:
         """Map `call` over `items`, several at once where the store is far away."""
@@ -334,14 +338,14 @@ class ResultStore:
         with self._alone_in([folder]), self._naming("remove", folder):
             self._check_hold()
             self._writing = True
-            Holdings(self._destination, folder).remove_all(self._scratch("claim"))
+            FolderContents(self._destination, folder).remove_all(self._scratch("claim"))
 
     def write_index(self, rows: Iterable[IndexRow], stays: Callable[[str], bool]) -> None:
         """Replace `index.csv` in one step. The rows of other jobs stay if `stays` says so of their ids."""
         self.require_present()
         destination = self._destination
         self._writing = True
-        draft = self._scratch("index")
+        staged = self._scratch("index")
         with (
             self._alone_in([INDEX]),
             self._naming("write", INDEX),
@@ -355,19 +359,19 @@ class ResultStore:
                     earlier = read_index(old, stays)
                 except ForeignIndex:
                     foreign = True
-            writer = destination.writer(draft, 0)
+            writer = destination.writer(staged, 0)
             try:
                 for chunk in render_index(rows, earlier):
                     writer.write(chunk)
                 writer.finish()
-                destination.sync([draft])
+                destination.sync([staged])
                 if foreign:
-                    destination.move(INDEX, f"{displaced(draft)}/{INDEX}")
-                destination.move(draft, INDEX)
+                    destination.move(INDEX, f"{displaced(staged)}/{INDEX}")
+                destination.move(staged, INDEX)
             except BaseException:
                 writer.abandon()
                 with suppress(Exception):
-                    destination.remove(draft)
+                    destination.remove(staged)
                 raise
             destination.sync([""])
 

@@ -37,13 +37,13 @@ GUARDS = {
         "test_vm_outlives_a_failed_download_of_one_of_eight_jobs_that_ended_together[ec2]",
     ),
     "intent-before-create": Guard(
-        "outhaul/ledger/book.py",
+        "outhaul/ledger/writer.py",
         'db.execute("UPDATE machines SET record = ? WHERE id = ?", (encode(record), machine))',
         "pass",
         "tests/simulation/test_histories.py::test_the_promises_hold_through_every_kind_of_fault",
     ),
     "checksum": Guard(
-        "outhaul/storage/parcels.py",
+        "outhaul/storage/deliveries.py",
         "if sha256 != file.sha256:",
         "if False:",
         "tests/storage/test_delivery.py::test_one_flipped_byte_is_caught_and_spoils_only_its_own_result",

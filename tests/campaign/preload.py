@@ -5,10 +5,6 @@ import gc
 import importlib
 import os
 
-import outhaul.cli.attending
-import outhaul.engine.freezing
-import outhaul.flows.launch  # noqa: F401
-
 
 def _descendants(base):
     return {found for child in base.__subclasses__() for found in (child, *_descendants(child))}

@@ -8,8 +8,8 @@ from click.testing import CliRunner
 from outhaul import cli
 from outhaul.engine.orders import Orders
 from outhaul.home import Home
-from outhaul.ledger.book import Book
 from outhaul.ledger.database import Ledger, encode
+from outhaul.ledger.writer import RunWriter
 from outhaul.planning.file_sets import Member, gather
 from outhaul.report import facts
 from outhaul.storage.errors import SourceError
@@ -24,33 +24,33 @@ def printed(*arguments):
 
 
 @pytest.fixture
-def entry(tmp_path, monkeypatch):
+def handle(tmp_path, monkeypatch):
     """A run with one failed job."""
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("OUTHAUL_HOME", str(tmp_path / "home"))
     with Ledger(Home()) as ledger:
-        entry = large_run(ledger, FAILS_EVERY)
-        entry.frozen["results"] = URL
-        ledger.write("UPDATE runs SET frozen = ?", encode(entry.frozen))
+        handle = large_run(ledger, FAILS_EVERY)
+        handle.spec["results"] = URL
+        ledger.write("UPDATE runs SET frozen = ?", encode(handle.spec))
         ledger.write("UPDATE attempts SET folder = 'left' WHERE outcome = 'failed'")
-        yield entry
+        yield handle
 
 
-def test_the_summary_and_the_report_hide_it_and_json_keeps_it(entry):
-    for text in (printed("status"), json.dumps(facts.gather(entry))):
+def test_the_summary_and_the_report_hide_it_and_json_keeps_it(handle):
+    for text in (printed("status"), json.dumps(facts.gather(handle))):
         assert f"{SHOWN}/left" in text
         assert "hunter2" not in text
     assert json.loads(printed("status", "--json"))["results"] == URL
 
 
-def test_a_dry_run_hides_it(entry, tmp_path):
+def test_a_dry_run_hides_it(handle, tmp_path):
     (tmp_path / "jobs.yaml").write_text("command: x")
     assert f"Results:  {SHOWN}\n" in printed("run", "jobs.yaml", "--dry-run", "--results", URL)
 
 
-def test_the_reason_for_a_missing_upstream_result_or_checkpoint_hides_it(entry):
-    book, store = Book(entry), ResultStore(URL, entry.ledger.home, entry.id)
+def test_the_reason_for_a_missing_upstream_result_or_checkpoint_hides_it(handle):
+    writer, store = RunWriter(handle), ResultStore(URL, handle.ledger.home, handle.id)
     with pytest.raises(SourceError, match=f"no longer at {SHOWN}/fit"):
         gather(store, [Member("fit", "fit")], "each", None)
     with pytest.raises(SourceError, match=f"no longer at {SHOWN}/saved"):
-        Orders(book, store, [])._restore("saved")
+        Orders(writer, store, [])._restore("saved")

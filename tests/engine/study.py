@@ -10,15 +10,15 @@ from click.testing import CliRunner
 
 import outhaul
 from outhaul import cli
-from outhaul.engine.control import take_charge
-from outhaul.engine.freezing import freeze
+from outhaul.engine.lifetime import open_controller
 from outhaul.flows import conduct
 from outhaul.home import Home
 from outhaul.ledger.database import Ledger
-from outhaul.ledger.entry import Entry
+from outhaul.ledger.handle import RunHandle
 from outhaul.ledger.locks import ControllerLock
 from outhaul.options import request_for
-from outhaul.tasks._context import in_charge
+from outhaul.planning.recording import record_run
+from outhaul.tasks._context import current_controller
 
 
 class Study:
@@ -37,17 +37,17 @@ class Study:
         request = request_for(self.folder / spec if isinstance(spec, str) else self.write(spec), options)
 
         async def start(ledger):
-            draft = await freeze(ledger, request, request.plan(), None)
-            return await _control(draft.entry, draft.lock)
+            draft = await record_run(ledger, request, request.plan(), None)
+            return await _control(draft.handle, draft.lock)
 
         with Ledger(Home()) as ledger:
             return asyncio.run(start(ledger))
 
     def resume(self):
         with Ledger(Home()) as ledger:
-            entry = Entry.find(ledger, "last")
-            entry.request("resume")
-            return asyncio.run(_control(entry, ControllerLock.acquire(ledger.home, entry.id)))
+            handle = RunHandle.find(ledger, "last")
+            handle.request("resume")
+            return asyncio.run(_control(handle, ControllerLock.acquire(ledger.home, handle.id)))
 
     def ran(self, spec="jobs.yaml", **options):
         """The jobs that a successful run did not reuse."""
@@ -75,16 +75,16 @@ class Study:
             return {row["id"]: row for row in csv.DictReader(file)}
 
 
-async def _control(entry, lock):
+async def _control(handle, lock):
     try:
-        async with take_charge(entry, None) as controller:
-            in_charge.set(controller)
+        async with open_controller(handle, None) as controller:
+            current_controller.set(controller)
             controller.pacer.spend = lambda: False
             controller.start()
             await conduct(controller)
     finally:
         lock.release()
-    return outhaul.status(entry.id)
+    return outhaul.status(handle.id)
 
 
 @pytest.fixture

@@ -10,8 +10,8 @@ from contextlib import contextmanager
 import pytest
 
 import outhaul
-from outhaul.driving import Background, ask, carry_on
 from outhaul.home import Home
+from outhaul.launch import Background, ask, carry_on
 from tests.project import EXAMPLES, named
 from tests.testbed.processes import eventually
 

@@ -106,7 +106,7 @@ def create_flow_run(project, deployment, **parameters):
 
 def deploy(project, file, pool=None):
     """A deployment that nothing serves. It needs `in_process`."""
-    from outhaul.flows import deploying
+    from outhaul.flows import deployment as deploying
 
     described = deploying.describe_deployment(Home(), unique("job"), {"file": str(file)}, None, "UTC", pool)
     return str(asyncio.run(deploying.apply(described)).id)

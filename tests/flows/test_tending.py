@@ -3,12 +3,12 @@ import asyncio
 import pytest
 
 import outhaul
-from outhaul import driving
-from outhaul.engine.freezing import freeze
-from outhaul.engine.survey import Request
+from outhaul import launch
 from outhaul.home import Home
-from outhaul.ledger.book import Book
 from outhaul.ledger.database import Ledger
+from outhaul.ledger.writer import RunWriter
+from outhaul.planning.preflight import Request
+from outhaul.planning.recording import record_run
 from tests.backends.machines import Driver
 from tests.flows import support
 from tests.testbed.processes import eventually
@@ -20,13 +20,13 @@ def left(name, *, request=None, outcome=None):
     """A run whose controller has gone, having recorded `outcome` or not."""
     asked = Request({"name": name, "command": "true"})
     with Ledger(Home()) as ledger:
-        draft = asyncio.run(freeze(ledger, asked, asked.plan(), driving.LazyVault(Home())))
+        draft = asyncio.run(record_run(ledger, asked, asked.plan(), launch.LazyBlockStore(Home())))
         if outcome:
-            Book(draft.entry).end(outcome)
+            RunWriter(draft.handle).end(outcome)
         if request:
-            draft.entry.request(request)
+            draft.handle.request(request)
         draft.lock.release()
-        return draft.entry.id
+        return draft.handle.id
 
 
 def test_interrupted_runs_go_on_and_no_pause_or_cancel_is_undone(project, in_process):

@@ -1,13 +1,13 @@
 """Writing a run into a ledger with no job file."""
 
 from outhaul.core.state import RunRecord
-from outhaul.ledger.drafting import Draft, Row
+from outhaul.ledger.draft import Row, RunDraft
 from tests.core.driver import stored
 
 
 def write_run(ledger, offers, jobs, needs=(), **record):
     """`jobs` has a `Needs` and the numbers of its groups for each job. The run is left with no controller."""
-    draft = Draft(ledger, "trial")
+    draft = RunDraft(ledger, "trial")
     kinds = list(dict.fromkeys(kind for kind, _ in jobs))
     draft.add_jobs(
         Row(index, f"step/{index}", 0, kinds.index(kind), " ".join(map(str, groups)), "[]", "[]")
@@ -18,10 +18,10 @@ def write_run(ledger, offers, jobs, needs=(), **record):
         "group": [need._asdict() for need in needs],
     }
     draft.publish(
-        {"offers": [offer._asdict() for offer in offers]}, RunRecord(draft.entry.id, **record), parts
+        {"offers": [offer._asdict() for offer in offers]}, RunRecord(draft.handle.id, **record), parts
     )
     draft.lock.release()
-    return draft.entry
+    return draft.handle
 
 
 def stored_fields(state):

@@ -12,7 +12,7 @@ from outhaul.errors import NewerFormat
 from outhaul.home import Home
 from outhaul.ledger import database
 from outhaul.ledger.database import Ledger, LedgerError
-from outhaul.ledger.entry import Entry
+from outhaul.ledger.handle import RunHandle
 from outhaul.ledger.schema import MIGRATIONS
 from tests.ledger.runs import write_run
 
@@ -43,7 +43,7 @@ def test_an_older_ledger_gets_each_migration_that_it_lacks_once_and_keeps_its_ru
         with Ledger(home) as ledger:
             assert ledger.rows("SELECT * FROM seen") == [(run, None)]
             assert ledger.rows("PRAGMA user_version") == [(len(MIGRATIONS) + 2,)]
-            assert Entry.find(ledger, run).counts() == {"waiting": 1}
+            assert RunHandle.find(ledger, run).counts() == {"waiting": 1}
 
 
 def test_a_migration_that_fails_changes_nothing(home, monkeypatch):
@@ -96,7 +96,7 @@ def test_commands_that_open_a_new_ledger_together_all_get_their_runs(home, trial
     with ThreadPoolExecutor(barrier.parties) as threads:
         started = list(threads.map(start_run, range(barrier.parties)))
     with Ledger(home) as ledger:
-        assert sorted(entry.id for entry in Entry.all(ledger)) == sorted(started)
+        assert sorted(handle.id for handle in RunHandle.all(ledger)) == sorted(started)
 
 
 def test_a_transaction_that_is_interrupted_writes_nothing(ledger):

@@ -24,14 +24,14 @@ def test_a_run_has_one_controller_at_a_time(home):
 
 
 def test_a_killed_controller_frees_its_run_which_then_shows_as_interrupted(home, ledger):
-    entry = write_run(ledger, [], [(Needs(), ())])
-    command = [sys.executable, "-c", HOLDER, home.path, entry.id]
+    handle = write_run(ledger, [], [(Needs(), ())])
+    command = [sys.executable, "-c", HOLDER, home.path, handle.id]
     with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as holder:
         assert holder.stdout.readline() == b"True\n"
-        assert (entry.state(), ControllerLock.acquire(home, entry.id)) == ("running", None)
+        assert (handle.state(), ControllerLock.acquire(home, handle.id)) == ("running", None)
         holder.kill()
-    assert entry.state() == "interrupted"
-    ControllerLock.acquire(home, entry.id).release()
+    assert handle.state() == "interrupted"
+    ControllerLock.acquire(home, handle.id).release()
 
 
 def test_a_command_that_only_looks_never_keeps_a_controller_out(home):

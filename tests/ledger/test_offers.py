@@ -1,7 +1,7 @@
 import pytest
 
 from outhaul.core.records import Needs
-from outhaul.ledger.book import stored_offers
+from outhaul.ledger.writer import stored_offers
 from outhaul.values import Offer, Shape
 from tests.ledger.runs import write_run
 
@@ -11,7 +11,7 @@ FIRST_RELEASE = {"name": "x", "shape": [2, 8, 0], "most": 1, "least": 0, "idle":
 @pytest.mark.parametrize(("stored", "schedules_itself", "nodes"), [(0, False, 1), (1, True, 1), (9, True, 9)])
 def test_the_first_releases_count_of_nodes_says_who_schedules(ledger, stored, schedules_itself, nodes):
     offer = Offer("x", Shape(2, 8), schedules_itself=schedules_itself, nodes=nodes)
-    entry = write_run(ledger, [offer], [(Needs(), ())])
-    assert stored_offers(entry) == [offer]
-    entry.frozen["offers"] = [{**FIRST_RELEASE, "static": False, "fallback": False, "nodes": stored}]
-    assert stored_offers(entry) == [offer]
+    handle = write_run(ledger, [offer], [(Needs(), ())])
+    assert stored_offers(handle) == [offer]
+    handle.spec["offers"] = [{**FIRST_RELEASE, "static": False, "fallback": False, "nodes": stored}]
+    assert stored_offers(handle) == [offer]

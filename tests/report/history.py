@@ -4,9 +4,9 @@ import asyncio
 import json
 import random
 
-from outhaul import driving
-from outhaul.engine.freezing import freeze
-from outhaul.engine.survey import Request
+from outhaul import launch
+from outhaul.planning.preflight import Request
+from outhaul.planning.recording import record_run
 
 MACHINES, CORES, PRICE = 10, 4, 0.5
 FAILS_EVERY = 1000
@@ -16,10 +16,10 @@ def large_run(ledger, jobs):
     resources = {"memory": "100MB", "time": "1m"}
     spec = {"name": "big", "sweep": {"n": f"1..{jobs}"}, "command": "true", "resources": resources}
     request = Request(spec)
-    draft = asyncio.run(freeze(ledger, request, request.plan(), driving.LazyVault(ledger.home)))
+    draft = asyncio.run(record_run(ledger, request, request.plan(), launch.LazyBlockStore(ledger.home)))
     draft.lock.release()
-    entry, chance = draft.entry, random.Random(1)
-    key, start, offer = entry.key, entry.times()[0], entry.frozen["offers"][0]["name"]
+    handle, chance = draft.handle, random.Random(1)
+    key, start, offer = handle.key, handle.times()[0], handle.spec["offers"][0]["name"]
     free_at, attempts = [start] * (MACHINES * CORES), []
     for job in range(jobs):
         slot, seconds = job % len(free_at), chance.uniform(1, 30)
@@ -44,4 +44,4 @@ def large_run(ledger, jobs):
         db.execute(f"UPDATE jobs SET state = 'failed', reason = 'exit code 1' WHERE last % {FAILS_EVERY} = 0")
         counts = json.dumps({"succeeded": jobs - failed, "failed": failed})
         db.execute("UPDATE runs SET state = 'failed', ended = ?, counts = ?", (end, counts))
-    return entry
+    return handle

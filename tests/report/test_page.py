@@ -62,9 +62,9 @@ def test_a_report_opens_after_its_runs_budget_was_lifted(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     path = tmp_path / "lifted.html"
     with Ledger(Home(tmp_path / "home")) as ledger:
-        entry = large_run(ledger, 10)
-        ledger.write("UPDATE runs SET record = ?", encode({**entry.record(), "budget": float("inf")}))
-        path.write_text(render(entry))
+        handle = large_run(ledger, 10)
+        ledger.write("UPDATE runs SET record = ?", encode({**handle.record(), "budget": float("inf")}))
+        path.write_text(render(handle))
 
     with opened(path) as page:
         expect(page.locator(".tile").last).to_contain_text("estimated")

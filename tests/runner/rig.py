@@ -17,7 +17,7 @@ from outhaul.backends.runner_site import Channel, RunnerSite
 from outhaul.home import Home
 from outhaul.records import AttemptSpec, Ended, Output, Shape, Source
 from outhaul.runner.processes import look_up
-from outhaul.values import FileRef, FrozenPlugin
+from outhaul.values import FileRef, PackedPlugin
 from tests.testbed.processes import eventually
 
 PYTHON = os.environ.get("OUTHAUL_TEST_RUNNER_PYTHON", sys.executable)
@@ -45,7 +45,7 @@ def pack(folder, files, setup=None, name="tool"):
             info = tarfile.TarInfo(member)
             info.size, info.mode = len(content), 0o755
             tar.addfile(info, io.BytesIO(content))
-    return FrozenPlugin(name, digest, str(path), setup)
+    return PackedPlugin(name, digest, str(path), setup)
 
 
 class Wire(LocalTransport):

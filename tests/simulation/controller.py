@@ -2,7 +2,7 @@
 
 from outhaul.core import events, reactor
 from outhaul.core.machine_states import OPEN
-from outhaul.ledger.book import Book
+from outhaul.ledger.writer import RunWriter
 from tests.core.invariants import check_invariants
 from tests.ledger.runs import stored_fields
 from tests.simulation.station import Station
@@ -26,10 +26,10 @@ def _show(message):
 
 
 class Controller:
-    def __init__(self, world, entry, on_exit, only=None):
-        self.world, self.book, self._on_exit = world, Book(entry), on_exit
-        self.state = self.book.load(only=only)
-        self.epoch = self.book.next_epoch()
+    def __init__(self, world, handle, on_exit, only=None):
+        self.world, self.writer, self._on_exit = world, RunWriter(handle), on_exit
+        self.state = self.writer.load(only=only)
+        self.epoch = self.writer.next_epoch()
         self.born = world.now
         self.alive = True
         self.slept = self.wakes_at = 0.0
@@ -95,7 +95,7 @@ class Controller:
         self.may_sleep("sleep")
 
     def take_requests(self):
-        requests = self.book.entry.requests()
+        requests = self.writer.handle.requests()
         for number, action, value in requests:
             self._applied.append(number)
             self._posted.append(_REQUESTS[action](**value))
@@ -124,9 +124,9 @@ class Controller:
         if any(changes) or notes or self._applied:
             self.may_crash("crash before store")
             opened = [decision.machine.id for decision in decisions if type(decision) is events.Open]
-            intents = {name: {"token": name} for name in opened if not self.book.has_machine(name)}
+            intents = {name: {"token": name} for name in opened if not self.writer.has_machine(name)}
             applied, self._applied = self._applied, []
-            self.book.store(state, intents=intents, notes=notes, applied=applied)
+            self.writer.store(state, intents=intents, notes=notes, applied=applied)
             world.promises.after_store(happened, changes, intents)
             self.may_crash("crash between store and act")
         self._act(decisions)
@@ -170,9 +170,9 @@ class Controller:
         self.alive = False
         state = self.state
         assert not self.stations, "the controller left while it was working with a machine"
-        self.book.store(state)
-        self.book.end(state.outcome)
-        assert stored_fields(self.book.load()) == stored_fields(state), "the ledger differs from the core"
+        self.writer.store(state)
+        self.writer.end(state.outcome)
+        assert stored_fields(self.writer.load()) == stored_fields(state), "the ledger differs from the core"
         self.world.log("outcome:", state.outcome, dict(+state.counts))
         self.world.promises.at_outcome(state)
         self._on_exit(state.outcome)

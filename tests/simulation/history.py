@@ -7,7 +7,7 @@ from tempfile import TemporaryDirectory
 
 from outhaul.home import Home
 from outhaul.ledger.database import Ledger
-from outhaul.ledger.entry import ENDED
+from outhaul.ledger.handle import ENDED
 from tests.ledger.runs import write_run
 from tests.simulation.controller import Controller
 from tests.simulation.world import World
@@ -34,8 +34,8 @@ def scratch_ledger():
 
 
 class User:
-    def __init__(self, world, entry):
-        self.world, self.entry = world, entry
+    def __init__(self, world, handle):
+        self.world, self.handle = world, handle
         self.controller = None
         self.outcome = None
         self._requests = world.scenario.requests
@@ -45,7 +45,7 @@ class User:
         self._plan_request()
 
     def _start(self, only=None):
-        self.controller = Controller(self.world, self.entry, self._on_exit, only)
+        self.controller = Controller(self.world, self.handle, self._on_exit, only)
 
     def _plan_request(self):
         if self._requests:
@@ -62,15 +62,15 @@ class User:
         world, only = self.world, None
         request = world.random.choice(_REQUESTS)
         if request.startswith("down"):
-            standing = self.entry.ledger.rows("SELECT id FROM machines WHERE closed IS NULL ORDER BY rowid")
+            standing = self.handle.ledger.rows("SELECT id FROM machines WHERE closed IS NULL ORDER BY rowid")
             if not standing:
                 return
             (only,) = world.random.choice(standing)
-            self.entry.request("down", machine=only, discard=request != "down")
+            self.handle.request("down", machine=only, discard=request != "down")
         else:
             count = len(world.scenario.jobs)
             some = sorted(world.random.sample(range(count), world.random.randint(1, min(count, 3))))
-            self.entry.request(request, jobs=None if world.random.random() < 0.4 else some)
+            self.handle.request(request, jobs=None if world.random.random() < 0.4 else some)
         world.witness(request)
         if self.controller:
             self.controller.later(world.up_to(0.2), self.controller.take_requests)
@@ -96,7 +96,7 @@ class User:
             assert self._resumes <= RESUMES_AFTER_HEALING, "with every fault mended, the run does not end"
             self.world.heal()
             budget = self.world.promises.budget and 1e9
-        self.entry.request("resume", jobs=None, budget=budget)
+        self.handle.request("resume", jobs=None, budget=budget)
         self._start()
 
 
@@ -109,10 +109,10 @@ def play(ledger, seed, verbose=False):
     scenario = world.scenario
     world.log(scenario)
     world.seen[f"target: {scenario.target}"] += 1
-    entry = write_run(ledger, scenario.offers, scenario.jobs, scenario.needs, **scenario.record)
+    handle = write_run(ledger, scenario.offers, scenario.jobs, scenario.needs, **scenario.record)
     shutil.rmtree(ledger.home.path / "runs")
-    world.promises.entry = entry
-    user = User(world, entry)
+    world.promises.handle = handle
+    user = User(world, handle)
     for _ in range(MOST_STEPS):
         world.step()
         if user.outcome:

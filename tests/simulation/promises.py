@@ -39,7 +39,7 @@ _SLACK = 2000
 class Promises:
     def __init__(self, world):
         self.world = world
-        self.entry = None
+        self.handle = None
         self.budget = world.scenario.record.get("budget")
         self.refused = set()
         self._tasks = defaultdict(list)
@@ -92,7 +92,7 @@ class Promises:
     # No machine is forgotten
 
     def before_create(self, name):
-        rows = self.entry.ledger.rows("SELECT record FROM machines WHERE id = ? AND closed IS NULL", name)
+        rows = self.handle.ledger.rows("SELECT record FROM machines WHERE id = ? AND closed IS NULL", name)
         assert [record for (record,) in rows if record], f"{name} was created with no intent on disk"
 
     def put_to_work(self, host):
@@ -239,7 +239,7 @@ class Promises:
             silenced = {task.id for task in self._tasks[job.index] if task.given_up}
             sent = [
                 n
-                for n, how in self.entry.ledger.rows(query, job.index)
+                for n, how in self.handle.ledger.rows(query, job.index)
                 if how != "withdrawn" or n in silenced
             ]
             return len(sent) > self.world.scenario.record["max_losses"]

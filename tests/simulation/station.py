@@ -309,7 +309,7 @@ class Station:
     def _let_go(self):
         self.controller.flush()
         self.watching, self._last_word = False, None
-        if self.controller.book.may_destroy(self.id):
+        if self.controller.writer.may_destroy(self.id):
             self.later(self.world.up_to(2), self._destroy)
         else:
             self._hold()

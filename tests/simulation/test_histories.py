@@ -4,7 +4,7 @@ import pytest
 
 from outhaul.core import budget, commands, sleep, supply
 from outhaul.core.records import FINAL
-from outhaul.ledger import book
+from outhaul.ledger import writer
 from tests.simulation.history import play, scratch_ledger
 from tests.simulation.scenario import CHANCES
 from tests.simulation.station import Station
@@ -45,12 +45,14 @@ def test_a_history_replays_from_its_seed(ledger):
 
 
 def without_the_teardown_rule(patch):
-    patch.setattr(book, "may_destroy", lambda machine, attempts: True)
+    patch.setattr(writer, "may_destroy", lambda machine, attempts: True)
 
 
 def without_intent_before_create(patch):
-    store = book.Book.store
-    patch.setattr(book.Book, "store", lambda self, state, intents=None, **rest: store(self, state, **rest))
+    store = writer.RunWriter.store
+    patch.setattr(
+        writer.RunWriter, "store", lambda self, state, intents=None, **rest: store(self, state, **rest)
+    )
 
 
 def without_the_sticky_cancel(patch):

@@ -6,7 +6,7 @@ import hashlib
 import pytest
 
 from outhaul.storage.fetching import SMALL_FILE
-from outhaul.storage.results import Parcel
+from outhaul.storage.results import Delivery
 from outhaul.values import File
 
 LARGE = bytes(range(256)) * (SMALL_FILE // 256 + 1)
@@ -27,7 +27,7 @@ class Machine:
         self.reads = []
         self.attempts = 0
 
-    def parcel(self, folder, contents, fingerprint="one"):
+    def delivery(self, folder, contents, fingerprint="one"):
         """An attempt that left these files. None is an empty folder, and a `.sh` file is executable."""
         self.attempts += 1
         files = []
@@ -37,10 +37,10 @@ class Machine:
                 files.append(File(path, 0, ""))
             else:
                 files.append(File(path, len(content), sha256(content), path.endswith(".sh")))
-        return Parcel(folder, self.attempts, 0, files, {"job": folder, "fingerprint": fingerprint})
+        return Delivery(folder, self.attempts, 0, files, {"job": folder, "fingerprint": fingerprint})
 
-    def deliver(self, store, *parcels):
-        return asyncio.run(store.deliver(parcels, self))
+    def deliver(self, store, *deliveries):
+        return asyncio.run(store.deliver(deliveries, self))
 
     def path_of(self, file):
         return None
@@ -60,6 +60,6 @@ class Machine:
 
 def deliver(store, folder, contents, fingerprint="one"):
     machine = Machine()
-    [error] = machine.deliver(store, machine.parcel(folder, contents, fingerprint))
+    [error] = machine.deliver(store, machine.delivery(folder, contents, fingerprint))
     if error:
         raise error

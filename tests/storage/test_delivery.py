@@ -15,7 +15,7 @@ from outhaul.errors import BadInput
 from outhaul.home import Home
 from outhaul.storage import fetching, remote
 from outhaul.storage.errors import ChecksumMismatch, DestinationError, UnsafeResult
-from outhaul.storage.results import Parcel, ResultStore
+from outhaul.storage.results import Delivery, ResultStore
 from outhaul.storage.sources import read_source
 from outhaul.values import File
 from tests.storage.machine import LARGE, LOGS, Machine, deliver, only_local, only_s3, sha256
@@ -68,7 +68,7 @@ def test_one_flipped_byte_is_caught_and_spoils_only_its_own_result(store, place,
     """A file arrived at the right length with the wrong bytes, and was accepted."""
     deliver(store, "bad", {"out": b"older"})
     machine = Machine()
-    bad, good = (machine.parcel(name, {"out": content}) for name in ("bad", "good"))
+    bad, good = (machine.delivery(name, {"out": content}) for name in ("bad", "good"))
     machine.disk[bad.attempt, "out"] = content[:-1] + b"?"
     first, second = machine.deliver(store, bad, good)
     assert (type(first), second) == (ChecksumMismatch, None)
@@ -81,9 +81,9 @@ def test_one_flipped_byte_is_caught_and_spoils_only_its_own_result(store, place,
 @pytest.mark.parametrize(("extra", "expected"), [(-1, ChecksumMismatch), (1, UnsafeResult)])
 def test_a_file_of_another_length_than_declared_is_refused(store, place, content, extra, expected):
     machine = Machine()
-    parcel = machine.parcel("job", {"out": content})
+    delivery = machine.delivery("job", {"out": content})
     machine.disk[1, "out"] = (content + b"!")[: len(content) + extra]
-    assert isinstance(machine.deliver(store, parcel)[0], expected)
+    assert isinstance(machine.deliver(store, delivery)[0], expected)
     assert place.names() == set()
 
 
@@ -98,7 +98,7 @@ def test_an_endless_stream_is_cut_off(store):
                 yield LARGE
 
     machine = Endless()
-    assert isinstance(machine.deliver(store, machine.parcel("job", {"out": LARGE}))[0], UnsafeResult)
+    assert isinstance(machine.deliver(store, machine.delivery("job", {"out": LARGE}))[0], UnsafeResult)
     assert machine.sent == 2
 
 
@@ -106,9 +106,9 @@ def test_an_endless_stream_is_cut_off(store):
 @both_sizes
 def test_an_error_of_the_fetcher_comes_back_as_it_is(store, place, content):
     machine = Machine()
-    parcels = [machine.parcel(name, {"out": content}) for name in "ab"]
+    deliveries = [machine.delivery(name, {"out": content}) for name in "ab"]
     machine.disk[1, "out"] = error = ConnectionResetError("the line dropped")
-    assert machine.deliver(store, *parcels) == [error, None]
+    assert machine.deliver(store, *deliveries) == [error, None]
     assert place.names() == {"b/out", "b/outhaul.json"}
 
 
@@ -121,7 +121,7 @@ def test_a_failed_batch_fails_only_the_results_that_were_in_it(store):
             raise error
 
     machine = Closed()
-    assert machine.deliver(store, machine.parcel("a", {"out": b"1"}), machine.parcel("b", LOGS)) == [
+    assert machine.deliver(store, machine.delivery("a", {"out": b"1"}), machine.delivery("b", LOGS)) == [
         error,
         None,
     ]
@@ -149,8 +149,8 @@ def test_a_failed_batch_fails_only_the_results_that_were_in_it(store):
 )
 def test_an_unsafe_path_is_refused_before_anything_is_fetched(store, tmp_path, paths):
     machine = Machine()
-    parcel = Parcel("job", 1, 0, [File(path, 1, sha256(b"x")) for path in paths], {})
-    assert isinstance(machine.deliver(store, parcel)[0], UnsafeResult)
+    delivery = Delivery("job", 1, 0, [File(path, 1, sha256(b"x")) for path in paths], {})
+    assert isinstance(machine.deliver(store, delivery)[0], UnsafeResult)
     assert (machine.reads, list(tmp_path.iterdir())) == ([], [])
 
 
@@ -159,13 +159,13 @@ def test_an_unsafe_path_is_refused_before_anything_is_fetched(store, tmp_path, p
     "file", [File("a", -1, sha256(b"")), File("a", 1, ""), File("a", 1, '", "x": "'), File("a", "1", "")]
 )
 def test_a_senseless_size_or_hash_is_refused(store, file):
-    assert isinstance(Machine().deliver(store, Parcel("job", 1, 0, [file], {}))[0], UnsafeResult)
+    assert isinstance(Machine().deliver(store, Delivery("job", 1, 0, [file], {}))[0], UnsafeResult)
 
 
 @only_local
 def test_an_empty_file_must_have_the_hash_of_nothing(store):
-    parcel = Parcel("job", 1, 0, [File("a", 0, sha256(b"x"))], {})
-    assert isinstance(Machine().deliver(store, parcel)[0], ChecksumMismatch)
+    delivery = Delivery("job", 1, 0, [File("a", 0, sha256(b"x"))], {})
+    assert isinstance(Machine().deliver(store, delivery)[0], ChecksumMismatch)
 
 
 @only_local
@@ -202,20 +202,20 @@ def test_small_files_come_in_bounded_batches_and_empty_ones_not_at_all(store, mo
     monkeypatch.setattr(fetching, "BATCH_BYTES", 100)
     monkeypatch.setattr(fetching, "BATCH_FILES", 4)
     machine = Machine()
-    wide = machine.parcel("wide", {f"{number}": b"x" for number in range(9)})
-    heavy = [machine.parcel(f"job/{number}", {"out": b"x" * 60, **LOGS}) for number in range(3)]
+    wide = machine.delivery("wide", {f"{number}": b"x" for number in range(9)})
+    heavy = [machine.delivery(f"job/{number}", {"out": b"x" * 60, **LOGS}) for number in range(3)]
     assert machine.deliver(store, wide, *heavy) == [None] * 4
     assert [len(batch) for batch in machine.reads] == [4, 4, 2, 1, 1]
-    assert [store.verify(parcel.folder) for parcel in (wide, *heavy)] == [[]] * 4
+    assert [store.verify(delivery.folder) for delivery in (wide, *heavy)] == [[]] * 4
 
 
 @only_local
 def test_a_large_file_arrives_in_constant_memory(store):
     machine = Machine()
-    parcel = machine.parcel("job", {"out": bytes(48 << 20)})
+    delivery = machine.delivery("job", {"out": bytes(48 << 20)})
     tracemalloc.start()
     try:
-        assert machine.deliver(store, parcel) == [None]
+        assert machine.deliver(store, delivery) == [None]
         assert tracemalloc.get_traced_memory()[1] < 16 << 20
     finally:
         tracemalloc.stop()
@@ -226,7 +226,7 @@ def test_an_upload_in_parts_arrives_whole_or_leaves_no_parts(store, place, monke
     monkeypatch.setattr(remote, "BLOCK", 5 << 20)
     content = LARGE * 30
     machine = Machine()
-    bad, good = (machine.parcel(name, {"out": content}) for name in ("bad", "good"))
+    bad, good = (machine.delivery(name, {"out": content}) for name in ("bad", "good"))
     machine.disk[bad.attempt, "out"] = b"?" + content[1:]
     assert [type(error) for error in machine.deliver(store, bad, good)] == [ChecksumMismatch, type(None)]
     assert store.verify("good") == []
@@ -236,14 +236,16 @@ def test_an_upload_in_parts_arrives_whole_or_leaves_no_parts(store, place, monke
 @only_local
 def test_deliveries_into_one_folder_take_turns(store, place):
     machine = Machine()
-    parcels = [machine.parcel("job", {f"only-{number}": b"x", "out": b"%d" % number}) for number in range(12)]
+    deliveries = [
+        machine.delivery("job", {f"only-{number}": b"x", "out": b"%d" % number}) for number in range(12)
+    ]
 
     async def at_once():
-        return await asyncio.gather(*(store.deliver([parcel], machine) for parcel in parcels))
+        return await asyncio.gather(*(store.deliver([delivery], machine) for delivery in deliveries))
 
     assert asyncio.run(at_once()) == [[None]] * 12
     assert (store.verify("job"), len(place.names("job"))) == ([], 3)
-    assert machine.deliver(store, *parcels[:3]) == [None] * 3
+    assert machine.deliver(store, *deliveries[:3]) == [None] * 3
     assert place.get("job/out") == b"2"
 
 
@@ -256,7 +258,7 @@ def test_a_cancelled_delivery_leaves_nothing(store, place):
 
     async def cancel():
         machine = Stalled()
-        task = asyncio.create_task(store.deliver([machine.parcel("job", {"out": LARGE * 20})], machine))
+        task = asyncio.create_task(store.deliver([machine.delivery("job", {"out": LARGE * 20})], machine))
         while not place.names():
             await asyncio.sleep(0.005)
         task.cancel()

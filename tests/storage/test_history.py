@@ -77,10 +77,10 @@ def test_a_disk_without_hard_links_keeps_a_copy(store, monkeypatch):
 @pytest.mark.parametrize("content", [b"key", LARGE], ids=["small", "large"])
 def test_a_file_that_only_its_owner_may_read_stays_so(store, place, content):
     machine = Machine()
-    parcel = machine.parcel("job", {"key": content})
-    file = File(*parcel.files[0][:3], private=True, age=2)
+    delivery = machine.delivery("job", {"key": content})
+    file = File(*delivery.files[0][:3], private=True, age=2)
 
-    assert machine.deliver(store, parcel._replace(files=[file])) == [None]
+    assert machine.deliver(store, delivery._replace(files=[file])) == [None]
 
     assert (place.path / "job/key").stat().st_mode & 0o777 == 0o600
     assert store.manifest("job").files == [file]

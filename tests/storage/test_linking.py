@@ -20,13 +20,13 @@ class Neighbour(Machine):
         super().__init__()
         self.job = folder / "job"
 
-    def parcel(self, folder, contents):
+    def delivery(self, folder, contents):
         for name, content in contents.items():
             (self.job / name).parent.mkdir(parents=True, exist_ok=True)
             mode = 0o777 if name.endswith(".sh") else 0o666
             with open(os.open(self.job / name, os.O_WRONLY | os.O_CREAT, mode), "wb") as file:
                 file.write(content)
-        return super().parcel(folder, contents)
+        return super().delivery(folder, contents)
 
     def path_of(self, file):
         return str(self.job / file.file.path)
@@ -39,10 +39,10 @@ def machine(tmp_path):
 
 def test_files_are_linked_and_outlive_the_jobs_folder(store, place, machine):
     contents = {"small": b"1", "deep/er/large": LARGE, "run.sh": b"#!"}
-    parcel = machine.parcel("job", contents)
+    delivery = machine.delivery("job", contents)
     os.utime(machine.job / "small", (0, 0))
     machine.disk.clear()
-    assert machine.deliver(store, parcel) == [None]
+    assert machine.deliver(store, delivery) == [None]
     for name in contents:
         assert (place.path / "job" / name).samefile(machine.job / name)
         (machine.job / name).unlink()
@@ -53,10 +53,10 @@ def test_files_are_linked_and_outlive_the_jobs_folder(store, place, machine):
 
 
 def test_a_file_that_changed_after_its_job_ended_is_not_published(store, place, machine):
-    parcel = machine.parcel("job", {"out": b"right"})
+    delivery = machine.delivery("job", {"out": b"right"})
     (machine.job / "out").write_bytes(b"wrong")
     machine.disk[1, "out"] = b"wrong"
-    assert [type(error) for error in machine.deliver(store, parcel)] == [ChecksumMismatch]
+    assert [type(error) for error in machine.deliver(store, delivery)] == [ChecksumMismatch]
     assert place.names() == set()
 
 
@@ -85,17 +85,17 @@ def behind(name):
     ids=["hard link", "link", "linked folder", "linked job folder", "mode", "attribute"],
 )
 def test_a_file_that_is_shared_or_unlike_a_copy_is_copied(store, place, machine, tmp_path, change):
-    parcel = machine.parcel("job", {"inner/out": b"data"})
+    delivery = machine.delivery("job", {"inner/out": b"data"})
     change(machine.job, tmp_path / "the user's")
-    assert machine.deliver(store, parcel) == [None]
+    assert machine.deliver(store, delivery) == [None]
     assert place.get("job/inner/out") == b"data"
     assert not (place.path / "job/inner/out").samefile(machine.job / "inner/out")
 
 
 def test_a_file_that_some_process_can_still_write_is_copied(store, place, machine):
-    parcel = machine.parcel("job", {"out": b"data"})
+    delivery = machine.delivery("job", {"out": b"data"})
     with (machine.job / "out").open("ab") as still_open:
-        assert machine.deliver(store, parcel) == [None]
+        assert machine.deliver(store, delivery) == [None]
         still_open.write(b" and more")
     assert place.get("job/out") == b"data"
 
@@ -107,11 +107,11 @@ def test_a_process_that_opens_a_file_while_it_is_checked_does_not_end_the_contro
         with pytest.raises(BlockingIOError):
             os.open(machine.job / "out", os.O_WRONLY | os.O_NONBLOCK)
 
-    parcel, heard = machine.parcel("job", {"out": b"data"}), []
+    delivery, heard = machine.delivery("job", {"out": b"data"}), []
     monkeypatch.setattr(os, "utime", open_for_writing)
     before = signal.signal(signal.SIGIO, lambda *_: heard.append("a signal that kills by default"))
     try:
-        assert (machine.deliver(store, parcel), heard) == ([None], [])
+        assert (machine.deliver(store, delivery), heard) == ([None], [])
     finally:
         signal.signal(signal.SIGIO, before)
 
@@ -126,7 +126,7 @@ def test_results_that_cannot_list_attributes_are_asked_only_once(store, place, m
         raise OSError(errno.ENOTSUP, os.strerror(errno.ENOTSUP))
 
     monkeypatch.setattr(os, "listxattr", refuse)
-    assert machine.deliver(store, machine.parcel("job", {"a": b"1", "b": b"2"})) == [None]
+    assert machine.deliver(store, machine.delivery("job", {"a": b"1", "b": b"2"})) == [None]
     assert (len(asked), store.verify("job")) == (1, [])
 
 
@@ -142,13 +142,13 @@ def test_results_get_the_access_list_of_their_folder(store, place, machine):
     place.path.mkdir()
     packed = struct.pack("<I", 2) + b"".join(struct.pack("<HHI", *entry) for entry in entries)
     os.setxattr(place.path, "system.posix_acl_default", packed)
-    assert machine.deliver(store, machine.parcel("job", {"out": b"data"})) == [None]
+    assert machine.deliver(store, machine.delivery("job", {"out": b"data"})) == [None]
     assert "system.posix_acl_access" in os.listxattr(place.path / "job/out")
 
 
 def test_a_delivery_that_is_repeated_after_a_crash_gives_the_same_result(open_store, place, machine):
-    parcel = machine.parcel("job", {"out": b"data"})
+    delivery = machine.delivery("job", {"out": b"data"})
     for store in (open_store(), open_store()):
-        assert machine.deliver(store, parcel) == [None]
+        assert machine.deliver(store, delivery) == [None]
         assert store.verify("job") == []
     assert (machine.job / "out").read_bytes() == b"data"

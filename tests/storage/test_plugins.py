@@ -11,7 +11,7 @@ import pytest
 from outhaul.errors import BadInput
 from outhaul.spec.plan import PluginSource
 from outhaul.storage import archives, plugins
-from outhaul.storage.plugins import freeze_plugin
+from outhaul.storage.plugins import pack_plugin
 
 
 @pytest.fixture
@@ -26,7 +26,7 @@ def tool(tmp_path):
 
 
 def freeze(source, into=None, setup=None, **options):
-    return freeze_plugin(PluginSource("tool", str(source), setup, "jobs.yaml:2"), into, **options)
+    return pack_plugin(PluginSource("tool", str(source), setup, "jobs.yaml:2"), into, **options)
 
 
 def members(plugin):

@@ -121,7 +121,7 @@ def test_a_crash_at_any_point_leaves_a_whole_result_or_none_and_a_repeat_complet
         machine = Machine()
         with pytest.MonkeyPatch.context() as patch:
             crash = Crash(patch, place, point)
-            [error] = machine.deliver(store, machine.parcel(folder, {"out": b"new", "extra": b"x"}, "two"))
+            [error] = machine.deliver(store, machine.delivery(folder, {"out": b"new", "extra": b"x"}, "two"))
         assert store.verify(folder) in ([], ["outhaul.json is missing"])
         assert error or store.manifest(folder).fingerprint == "two"
         # The repeat is another attempt, which wrote other files.
@@ -173,7 +173,7 @@ def test_a_large_harvest_is_flushed_twice_in_all(store, monkeypatch):
     monkeypatch.setattr(local, "_find_syncfs", lambda: lambda _: published.append(store.has("s/99")))
     monkeypatch.setattr(os, "fsync", lambda _: published.append("one file"))
     machine = Machine()
-    assert not any(machine.deliver(store, *(machine.parcel(f"s/{n}", {"out": b"1"}) for n in range(100))))
+    assert not any(machine.deliver(store, *(machine.delivery(f"s/{n}", {"out": b"1"}) for n in range(100))))
     assert published == [False, True]
 
 
@@ -181,7 +181,7 @@ def test_a_large_harvest_is_flushed_twice_in_all(store, monkeypatch):
 def test_a_large_harvest_replaces_every_older_result(store, place):
     machine = Machine()
     for contents in (OLD, NEW):
-        assert not any(machine.deliver(store, *(machine.parcel(f"s/{n}", contents) for n in range(21))))
+        assert not any(machine.deliver(store, *(machine.delivery(f"s/{n}", contents) for n in range(21))))
     assert place.names() == {f"s/{n}/{name}" for n in range(21) for name in (*NEW, "outhaul.json")}
     assert {place.get(f"s/{n}/out") for n in range(21)} == {b"new"}
 
@@ -218,7 +218,7 @@ def test_a_store_that_closed_during_a_fetch_publishes_nothing(store, place):
             return await super().read(files)
 
     machine = Slow()
-    assert isinstance(machine.deliver(store, machine.parcel("job", NEW))[0], DestinationError)
+    assert isinstance(machine.deliver(store, machine.delivery("job", NEW))[0], DestinationError)
     assert place.names() == set()
 
 

@@ -26,7 +26,7 @@ from outhaul.errors import NewerFormat
 from outhaul.records import AttemptSpec, Notice
 from outhaul.runner import batch_layout as layout
 from outhaul.spec.targets import AzureBatchTarget
-from outhaul.values import FileRef, FrozenPlugin, Offer, Verb
+from outhaul.values import FileRef, Offer, PackedPlugin, Verb
 
 RECORD_FORMAT = 1
 _LOG_CHUNK = 1 << 20
@@ -134,11 +134,11 @@ class BatchSite(Site):
         if int(await self._container.get(layout.EPOCH) or 0) > self._context.epoch:
             raise SiteError("a newer controller has taken over this Batch job")
 
-    async def plugin_generation(self, plugin: FrozenPlugin) -> str:
+    async def plugin_generation(self, plugin: PackedPlugin) -> str:
         """The archive stays in the container, and each task checks its node's copy."""
         return self._name
 
-    async def stage_plugin(self, plugin: FrozenPlugin) -> str:
+    async def stage_plugin(self, plugin: PackedPlugin) -> str:
         await self._staging.plugin(plugin)
         return plugin.digest
 

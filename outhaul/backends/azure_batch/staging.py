@@ -13,7 +13,7 @@ from outhaul.records import AttemptSpec, Source
 from outhaul.runner import batch_layout as layout
 from outhaul.storage.errors import SourceError
 from outhaul.storage.sources import measure, read_file, read_source
-from outhaul.values import FrozenPlugin
+from outhaul.values import PackedPlugin
 
 _SMALL = 16 << 10
 _MOST_INLINE = 8 << 20
@@ -28,14 +28,14 @@ class Staged(NamedTuple):
 
 
 class Staging:
-    def __init__(self, container: Container, plugins: Sequence[FrozenPlugin]) -> None:
+    def __init__(self, container: Container, plugins: Sequence[PackedPlugin]) -> None:
         self._container = container
         self._plugins = {plugin.digest: plugin for plugin in plugins}
         self._descriptions: dict[str, list[Any]] = {}
         self._uploads: dict[str, asyncio.Task[str]] = {}
         self._room = asyncio.Semaphore(8)
 
-    async def plugin(self, plugin: FrozenPlugin) -> None:
+    async def plugin(self, plugin: PackedPlugin) -> None:
         self._plugins[plugin.digest] = plugin
         try:
             size = await asyncio.to_thread(os.path.getsize, plugin.archive)

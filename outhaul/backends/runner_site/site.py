@@ -17,7 +17,7 @@ from outhaul.backends.runner_site.uploads import Uploads
 from outhaul.records import AttemptSpec, Ended, Frozen, Snapshot, Started, encode
 from outhaul.runner.wire import OLDEST_PROTOCOL, PROTOCOL
 from outhaul.storage.sources import read_file, read_source
-from outhaul.values import FileRef, FrozenPlugin, Verb
+from outhaul.values import FileRef, PackedPlugin, Verb
 
 _CLOSED = "the connection to the machine was closed"
 _RESUME_PATIENCE = 30.0
@@ -110,10 +110,10 @@ class RunnerSite(Site):
             self._news.set()
         self._hang_up(report.reason)
 
-    async def plugin_generation(self, plugin: FrozenPlugin) -> str:
+    async def plugin_generation(self, plugin: PackedPlugin) -> str:
         return await self._plugin_call(plugin, "generation")
 
-    async def stage_plugin(self, plugin: FrozenPlugin) -> str:
+    async def stage_plugin(self, plugin: PackedPlugin) -> str:
         async with self._staging:
             if folder := await self._plugin_call(plugin, "find"):
                 return folder
@@ -216,7 +216,7 @@ class RunnerSite(Site):
                 self._reports.append(report)
         self._news.set()
 
-    async def _plugin_call(self, plugin: FrozenPlugin, name: str, *arguments: object) -> str:
+    async def _plugin_call(self, plugin: PackedPlugin, name: str, *arguments: object) -> str:
         try:
             answer = await self._helpers.call("plugin", name, plugin.digest, *arguments)
         except Declined as error:

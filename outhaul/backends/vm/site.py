@@ -19,7 +19,7 @@ from outhaul.errors import OuthaulError, describe
 from outhaul.retry import FOR_EVER, backoff, retry
 from outhaul.spec.targets.ssh import Host
 from outhaul.spec.targets.vm import VmTarget
-from outhaul.values import FrozenPlugin
+from outhaul.values import PackedPlugin
 
 STARTS = 3
 FAILED_POLLS_BEFORE_NOTICE = 2
@@ -94,7 +94,7 @@ class VmSite(RunnerSite):
             instance.check(status)
         raise SiteError(f"{instance.id} keeps stopping")
 
-    async def stage_plugin(self, plugin: FrozenPlugin) -> str:
+    async def stage_plugin(self, plugin: PackedPlugin) -> str:
         """A VM that restarts drops the archive that it was sent. That is not the plugin's fault."""
         link = self._link
         connections = link and link.connections

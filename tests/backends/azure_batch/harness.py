@@ -9,7 +9,7 @@ from outhaul.backends import open_backend
 from outhaul.backends.base import Context, Ended, Started
 from outhaul.home import Home
 from outhaul.spec.targets import AzureBatchTarget
-from outhaul.values import FileRef, FrozenPlugin
+from outhaul.values import FileRef, PackedPlugin
 from tests.backends import support
 from tests.backends.support import eventually
 
@@ -23,7 +23,7 @@ def plugin(folder, setup):
     (folder / "data").write_text("plugin data\n")
     with tarfile.open(folder / "plugin.tar", "w") as archive:
         archive.add(folder / "data", "data")
-    return FrozenPlugin("tool", hashlib.sha256(setup.encode()).hexdigest(), str(folder / "plugin.tar"), setup)
+    return PackedPlugin("tool", hashlib.sha256(setup.encode()).hexdigest(), str(folder / "plugin.tar"), setup)
 
 
 class Lab:

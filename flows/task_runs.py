@@ -1,0 +1,86 @@
+"""The task runs of one flow run, kept so that later ones can have them upstream."""
+
+import asyncio
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from prefect import State, Task, allow_failure
+from prefect.states import Completed, Failed
+
+from outhaul.backends.base import SiteError
+from outhaul.engine.collection import Undelivered
+from outhaul.engine.controller import Controller
+from outhaul.engine.station import Retired, Station
+from outhaul.errors import describe
+from outhaul.prefect_internals import result_of
+
+UPSTREAM_PATIENCE = 2.0
+EXPECTED = (SiteError, Undelivered, Retired)
+"""The failures that the core has been told of. Any other ends the controller, and `resume` carries on."""
+
+
+def answer(state: State) -> Any:
+    """What a task run returned, or None if it failed."""
+    return result_of(state) if state.is_completed() else None
+
+
+@dataclass
+class MachineNodes:
+    provision: State | None = None
+    stagings: dict[str, State] = field(default_factory=dict)
+    collects: list[asyncio.Task[State]] = field(default_factory=list)
+    staging: asyncio.Lock = field(default_factory=asyncio.Lock)
+
+    def prepared(self) -> list[State | None]:
+        return list(self.stagings.values()) or [self.provision]
+
+    def submitted(self, submits: list[State]) -> list[State | None]:
+        """The lane's submits since its last monitor, or what came before them."""
+        upstream: list[State | None] = [*submits] or [self.provision]
+        del submits[:-1]
+        return upstream
+
+    def everything_collected(self) -> list[State | None]:
+        return [collect.result() for collect in self.collects] or self.prepared()
+
+
+class Graph:
+    def __init__(self, run: Controller) -> None:
+        self._run = run
+        self._machines: dict[str, MachineNodes] = {}
+        self._collects: dict[str, asyncio.Task[State]] = {}
+
+    def of(self, machine: Station) -> MachineNodes:
+        return self._machines.setdefault(machine.id, MachineNodes())
+
+    def caching(self, task: Task[..., Any]) -> Task[..., Any]:
+        """The task, with its cache in Outhaul's home."""
+        return task.with_options(result_storage=self._run.writer.handle.ledger.home.folder("cache"))
+
+    async def call(self, task: Task[..., Any], *arguments: Any, after: Sequence[State | None] = ()) -> State:
+        """Run a task after others, however those ended: the core decides what follows from a failure."""
+        if not self._run.pacer.spend():
+            try:
+                return Completed(data=await task.fn(*arguments))
+            except EXPECTED as failure:
+                return Failed(message=describe(failure))
+        recorded = [state for state in after if state is not None and state.state_details.task_run_id]
+        upstream = [state if state.is_completed() else allow_failure(state) for state in recorded]
+        state: State = await task(*arguments, wait_for=upstream, return_state=True)
+        if not state.is_completed():
+            error = result_of(state)
+            if not isinstance(error, EXPECTED):
+                raise error if isinstance(error, Exception) else RuntimeError(f"{task.name}: {state.message}")
+        return state
+
+    def add_collect(self, machine: Station, harvest: str, collecting: asyncio.Task[State]) -> None:
+        self.of(machine).collects.append(collecting)
+        self._collects[harvest] = collecting
+
+    async def collects(self, harvests: Sequence[str]) -> list[State]:
+        """These harvests' task runs. One that is still busy with other jobs' files is left out."""
+        collects = [self._collects[harvest] for harvest in harvests if harvest in self._collects]
+        if collects:
+            await asyncio.wait(collects, timeout=UPSTREAM_PATIENCE)
+        return [collect.result() for collect in collects if collect.done()]

@@ -1,0 +1,120 @@
+"""Staying with a run in the foreground: its progress, Ctrl-C, and its summary."""
+
+import os
+import signal
+import sys
+import time
+from collections.abc import Coroutine
+from contextlib import ExitStack
+from typing import Any, NoReturn
+
+from outhaul.cli.arguments import opened
+from outhaul.cli.progress import Progress
+from outhaul.cli.summary import show_summary
+from outhaul.cli.text import complain, count, say
+from outhaul.errors import BadInput, OuthaulError
+from outhaul.launch import Background
+from outhaul.ledger.handle import ENDED, RunHandle
+from outhaul.ledger.views import EXIT_CODES, UNFINISHED
+
+REFRESH = 0.25
+SERVER_PATIENCE = 45.0
+
+
+class Signals:
+    """Noted here and acted on between two looks at the ledger, never in the middle of one."""
+
+    def __init__(self) -> None:
+        self.interrupts = 0
+        self.terminated = False
+        signal.signal(signal.SIGINT, self._note)
+        signal.signal(signal.SIGTERM, self._note)
+        if signal.getsignal(signal.SIGHUP) != signal.SIG_IGN:
+            signal.signal(signal.SIGHUP, self._note)
+
+    def _note(self, number: int, frame: object) -> None:
+        self.interrupts += number == signal.SIGINT
+        self.terminated |= number != signal.SIGINT
+
+
+def follow_in_foreground(work: Coroutine[Any, Any, None], started: list[str], *, cancels: bool = True) -> str:
+    """Do `work`, which puts its run's id in `started`, and return the state that the run stops in.
+
+    Ctrl-C cancels the run if `cancels`, and otherwise only leaves.
+    """
+    is_new, signals = not started, Signals()
+    background = Background(work)
+    while not (background.wait(0.02) or started):
+        if signals.interrupts or signals.terminated:
+            background.cancel(patience=1)
+            complain(
+                f"Interrupted. To go on: outhaul resume {started[0]}" if started else "Nothing was started."
+            )
+            _exit(UNFINISHED if started else 130)
+    with opened(started[0]) as handle:
+        if is_new:
+            say(f"Run {handle.id}: {count(sum(handle.counts().values()), 'job')} on {_target(handle)}")
+        try:
+            _follow(handle, background, signals, Progress(handle, from_start=is_new), cancels)
+        except OuthaulError as error:
+            if isinstance(error, BadInput) and not is_new:
+                raise
+            complain(f"Error: {error}\nJobs that have started go on. To go on: outhaul resume {handle.id}")
+            sys.exit(UNFINISHED)
+        say()
+        return show_summary(handle)
+
+
+def _target(handle: RunHandle) -> str:
+    kind: str = handle.spec["target"]["settings"]["kind"]
+    return "this machine" if kind == "local" else kind
+
+
+def _follow(
+    handle: RunHandle, background: Background, signals: Signals, progress: Progress, cancels: bool
+) -> None:
+    cancelling, at_work = False, time.monotonic()
+    with ExitStack() as stack:
+        stack.callback(progress.close)
+        while not background.wait(REFRESH):
+            if signals.terminated or signals.interrupts > cancels:
+                if signals.interrupts and cancels and not cancelling:
+                    handle.request("cancel")
+                stack.close()
+                _leave(handle)
+            if signals.interrupts and not cancelling:
+                cancelling = True
+                handle.request("cancel")
+                progress.tell(
+                    "Cancelling: stopping jobs and collecting what they left. Ctrl-C again to leave now."
+                )
+            progress.update()
+            if handle.state() not in (*ENDED, "held") or handle.has_controller():
+                at_work = time.monotonic()
+            elif time.monotonic() - at_work > SERVER_PATIENCE and not handle.requests():
+                stack.close()
+                _leave_without_server(handle)
+
+
+def _leave(handle: RunHandle) -> NoReturn:
+    say(f"Left run {handle.id} unfinished. Its jobs and machines may still be running.")
+    say(f"To go on: outhaul resume {handle.id}")
+    _exit(UNFINISHED)
+
+
+def _leave_without_server(handle: RunHandle) -> NoReturn:
+    """Prefect would go on trying for minutes to report the end of a run that is over."""
+    for flow_run, _ in handle.flow_runs()[-1:]:
+        handle.reopen_flow_run(flow_run)
+    say("The Prefect server does not answer. A later command will tell it how this run ended.\n")
+    _exit(EXIT_CODES.get(show_summary(handle), UNFINISHED))
+
+
+def _exit(code: int) -> NoReturn:
+    """Leave at once. The controller may die at any instant, and Prefect's threads would keep us waiting."""
+    sys.stdout.flush()
+    os._exit(code)
+
+
+def exit_as(state: str) -> NoReturn:
+    sys.exit(EXIT_CODES.get(state, UNFINISHED))

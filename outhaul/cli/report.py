@@ -1,0 +1,42 @@
+"""`report`."""
+
+from pathlib import Path
+
+import click
+
+from outhaul.cli import arguments
+from outhaul.cli.text import say
+from outhaul.errors import BadInput
+
+
+@click.command(short_help="Write an HTML page about a run.")
+@click.argument("run", default="last", shell_complete=arguments.complete_run)
+@click.option(
+    "--output",
+    "-o",
+    type=click.Path(path_type=Path),
+    help="The file to write, or a folder for it. By default, RUN.html here.",
+)
+def report(run: str, output: Path | None) -> None:
+    """Write a run's timeline, use of memory and time, cost and failures as one HTML page, and print its path.
+
+    \b
+    Example:
+      outhaul report
+      outhaul report kepler-3f9a --output kepler.html
+    """
+    from outhaul.report import render
+
+    with arguments.opened(run) as handle:
+        page, path = render(handle), (output or Path()).absolute()
+    try:
+        if path.is_dir():
+            path /= f"{handle.id}.html"
+        path.write_text(page, encoding="utf-8")
+    except OSError as error:
+        remedy = "Choose another place with --output."
+        raise BadInput(f"cannot write the report: {error.strerror}", place=str(path), remedy=remedy) from None
+    say(str(path))
+
+
+COMMANDS = (report,)

@@ -1,0 +1,166 @@
+"""`status`, `runs`, `logs` and `verify`."""
+
+import json
+import sys
+import time
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from outhaul.cli import arguments
+from outhaul.cli.text import complain, count, counts_line, duration, plain, say, table
+from outhaul.errors import BadInput
+
+if TYPE_CHECKING:
+    from outhaul.ledger.handle import RunHandle
+    from outhaul.ledger.views import JobStatus
+
+
+def _facts(handle: "RunHandle") -> dict[str, Any]:
+    created, ended = handle.times()
+    return {
+        "run": handle.id,
+        "name": handle.spec["name"],
+        "state": handle.state(),
+        "note": handle.record().get("note"),
+        "target": handle.spec["target"]["settings"]["kind"],
+        "results": handle.spec["results"],
+        "created": created,
+        "ended": ended,
+        "counts": handle.counts(),
+        "flow_run_ids": [flow_run for flow_run, _ in handle.flow_runs()],
+    }
+
+
+def _run_row(facts: dict[str, Any]) -> tuple[str, ...]:
+    started = time.strftime("%Y-%m-%d %H:%M", time.localtime(facts["created"]))
+    took = duration(facts["ended"] - facts["created"]) if facts["ended"] else ""
+    return facts["run"], facts["state"], started, took, facts["target"], counts_line(facts["counts"])
+
+
+def _job_row(job: "JobStatus") -> tuple[str, ...]:
+    took = "" if job.seconds is None else duration(job.seconds)
+    return job.id, "reused" if job.reused else job.state, str(job.attempts), took, job.reason or ""
+
+
+@click.command(short_help="Show how a run stands.")
+@click.argument("run", default="last", shell_complete=arguments.complete_run)
+@click.option("--jobs", "list_jobs", is_flag=True, help="List every job too.")
+@arguments.json_option
+def status(run: str, list_jobs: bool, as_json: bool) -> None:
+    """Show a run's counts, its failures grouped by reason, and its machines.
+
+    \b
+    Example:
+      outhaul status
+      outhaul status kepler-3f9a --json | jq '.jobs[] | select(.state == "failed")'
+    """
+    from outhaul.cli.dead_flow_runs import close_dead_flow_runs
+    from outhaul.cli.summary import show_summary
+    from outhaul.ledger.remarks import describe_remarks
+    from outhaul.ledger.views import read_jobs, read_machines, total_cost
+
+    with arguments.opened(run) as handle:
+        if as_json:
+            facts, machines = _facts(handle), read_machines(handle.ledger, handle)
+            facts["jobs"] = [job._asdict() for job in read_jobs(handle)]
+            facts["machines"] = [machine._asdict() for machine in machines]
+            facts["remarks"] = describe_remarks(handle)
+            facts["cost"] = total_cost(machines)
+            say(json.dumps(facts))
+        else:
+            if list_jobs:
+                rows = list(map(_job_row, read_jobs(handle)))
+                say(table(("JOB", "STATE", "ATTEMPTS", "TIME", "REASON"), rows) + "\n")
+            show_summary(handle, all_machines=True)
+        close_dead_flow_runs([handle])
+
+
+@click.command()
+@click.option("--limit", default=20, type=click.IntRange(1), show_default=True, help="How many to show.")
+@arguments.json_option
+def runs(limit: int, as_json: bool) -> None:
+    """List recent runs, the newest first.
+
+    \b
+    Example:
+      outhaul runs --limit 5
+    """
+    from outhaul.cli.dead_flow_runs import close_dead_flow_runs
+    from outhaul.home import Home
+    from outhaul.ledger.database import Ledger
+    from outhaul.ledger.handle import RunHandle
+
+    with Ledger(Home()) as ledger:
+        handles = RunHandle.all(ledger, limit)
+        facts = [_facts(handle) for handle in handles]
+        if as_json:
+            say(json.dumps(facts))
+        elif facts:
+            say(table(("RUN", "STATE", "STARTED", "TOOK", "TARGET", "JOBS"), list(map(_run_row, facts))))
+        else:
+            say("No runs yet.")
+        close_dead_flow_runs(handles)
+
+
+@click.command()
+@arguments.run_argument
+@click.argument("job", shell_complete=arguments.complete_job)
+@click.option("--follow", "-f", is_flag=True, help="Keep printing until the job ends.")
+def logs(run: str, job: str, follow: bool) -> None:
+    """Print a job's output, also while it runs. Its stderr goes to stderr.
+
+    \b
+    Example:
+      outhaul logs last fit/seed=3 --follow
+    """
+    import asyncio
+
+    from outhaul.launch import LazyBlockStore
+    from outhaul.operations.logs import read_logs
+    from outhaul.values import STDOUT
+
+    async def show(handle: "RunHandle", index: int) -> None:
+        blocks = LazyBlockStore(handle.ledger.home)
+        async for log, piece in read_logs(
+            handle, index, blocks, lambda text: complain(plain(text)), follow=follow
+        ):
+            stream = (sys.stdout if log == STDOUT else sys.stderr).buffer
+            stream.write(piece)
+            stream.flush()
+
+    with arguments.opened(run) as handle:
+        indexes = handle.job_indexes([job])
+        if len(indexes) > 1:
+            remedy = f"Name one. `outhaul status {handle.id} --jobs` lists them."
+            raise BadInput(f"{job} stands for {len(indexes):,} jobs", remedy=remedy)
+        asyncio.run(show(handle, indexes[0]))
+
+
+@click.command()
+@arguments.run_argument
+def verify(run: str) -> None:
+    """Check a run's stored results against their manifests. Exits with 1, naming what differs.
+
+    \b
+    Example:
+      outhaul verify last
+    """
+    from outhaul.operations.verify import verify_run
+
+    checked = damaged = gone = 0
+    with arguments.opened(run) as handle:
+        for job, (folder, story), differences in verify_run(handle):
+            checked, damaged, gone = checked + 1, damaged + bool(differences), gone + (folder is None)
+            for line in [story] * bool(story) + differences:
+                say(plain(f"{job}: {line}"))
+    if gone:
+        say(f"{gone:,} of {count(checked, 'result')} cannot be checked, as later runs have replaced them.")
+    if damaged:
+        say(f"{damaged:,} of {count(checked, 'result')} failed. Running the file again remakes them.")
+    if gone or damaged:
+        sys.exit(1)
+    say(f"{count(checked, 'result')} checked: every file matches its manifest.")
+
+
+COMMANDS = (status, runs, logs, verify)

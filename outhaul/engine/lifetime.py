@@ -1,0 +1,143 @@
+"""Taking charge of a run, and leaving it in a state that the ledger tells truly."""
+
+import asyncio
+import json
+import shutil
+from collections.abc import AsyncIterator, Callable, Iterator
+from contextlib import AsyncExitStack, asynccontextmanager
+from functools import cache
+
+from outhaul.backends import open_backend
+from outhaul.backends.base import Context
+from outhaul.core.records import RunState
+from outhaul.core.vanished import fail_vanished
+from outhaul.engine.controller import Controller
+from outhaul.engine.step_lock import StepLock
+from outhaul.errors import OuthaulError, describe
+from outhaul.ledger.handle import ENDED, RunHandle
+from outhaul.ledger.remarks import read_remarks
+from outhaul.ledger.writer import RunWriter
+from outhaul.planning.environment import forget_environment, load_environment
+from outhaul.planning.jobs import URLS, plugins_of, stored_steps
+from outhaul.planning.targets import BlockStore, find_secrets, load_run_target, require_secrets
+from outhaul.storage.results import IndexRow, ResultStore
+
+
+@asynccontextmanager
+async def open_controller(
+    handle: RunHandle, blocks: BlockStore, *, only: str | None = None
+) -> AsyncIterator[Controller]:
+    """The run's controller, not yet started. The caller holds its `ControllerLock` throughout."""
+    async with AsyncExitStack() as stack:
+        try:
+            controller = await _make_controller(handle, blocks, only, stack)
+        except OuthaulError:
+            # A `resume` that was refused must not take effect under some later command.
+            handle.drop_requests("resume")
+            raise
+        try:
+            yield controller
+        finally:
+            await controller.close()
+        if controller.state.outcome is not None:
+            await _conclude(controller, controller.state.outcome)
+
+
+async def _make_controller(
+    handle: RunHandle, blocks: BlockStore, only: str | None, stack: AsyncExitStack
+) -> Controller:
+    home, writer = handle.ledger.home, RunWriter(handle)
+    steps = stored_steps(handle)
+    target = await load_run_target(handle, blocks)
+    secrets = await find_secrets({name for step in steps for name in step.secrets}, blocks)
+    state = writer.load(only=only)
+
+    def stopping() -> bool:
+        asked = [action for _, action, value in handle.requests() if value.get("jobs") is None]
+        return only is not None or state.run.cancelled or "cancel" in asked or asked[-1:] == ["pause"]
+
+    if any(step.secrets for step in steps) and not stopping():
+        needed = (name for step in writer.steps_with_work() for name in steps[step].secrets)
+        require_secrets(needed, secrets, f"run {handle.id}")
+    store = ResultStore(handle.spec["results"], home, handle.id, handle.spec.get("history"))
+    stack.callback(store.close)
+    store.is_marked = any(writer.parts("mark"))
+    step_lock = StepLock(store, [step.name for step in steps])
+    await step_lock.wait(handle, stopping)
+    if step_lock.held and not store.is_marked:
+        store.mark()
+        writer.save_mark()
+    plugins = list(plugins_of(steps).values())
+    context = Context(
+        home, handle.id, writer.next_epoch(), secrets, load_environment(home, handle.id), plugins
+    )
+    backend = open_backend(target, context)
+    stack.push_async_callback(backend.close)
+    records = (writer.machine_record(m.id) for m in state.machines.values() if m.destroyed_at is None)
+    await backend.rejoin([record for record in records if record])
+    return Controller(writer, state, backend, store, step_lock)
+
+
+async def _conclude(controller: Controller, outcome: RunState) -> None:
+    handle, state = controller.writer.handle, controller.state
+    if state.machines and all(machine.destroyed_at is not None for machine in state.machines.values()):
+        try:
+            await controller.backend.release()
+        except OuthaulError as error:
+            outcome = "held"
+            state.run.note = f"what its machines shared could not be removed: {error}"
+    ran_its_course = outcome in ("succeeded", "failed")
+    if (absence := controller.store.absence()) and outcome != "cancelled":
+        outcome, state.run.note = "held", str(absence)
+    elif controller.step_lock.held and (ran_its_course or not handle.is_overtaken()):
+        try:
+            if ran_its_course and await asyncio.to_thread(_fail_vanished, controller):
+                outcome = "failed"
+                controller.writer.store(state)
+            await asyncio.to_thread(
+                controller.store.write_index, _index_rows(controller), _row_stays(controller)
+            )
+        except (OuthaulError, OSError) as error:
+            if ran_its_course:
+                outcome = "held"
+                state.run.note = f"index.csv could not be written: {describe(error)}"
+    state.outcome = outcome
+    controller.writer.store(state)
+    controller.writer.end(outcome)
+    if outcome in ENDED:
+        controller.store.unmark()
+        (handle.ledger.home.folder("runs", handle.id) / URLS).unlink(missing_ok=True)
+        forget_environment(handle.ledger.home, handle.id)
+        shutil.rmtree(handle.ledger.home.path / "runs" / handle.id / "plugins", ignore_errors=True)
+
+
+def _fail_vanished(controller: Controller) -> bool:
+    """Fail the jobs whose results someone has removed during the run, and say whether there are any."""
+    ids, state = controller.orders.ids, controller.state
+    succeeded = [job for job in state.jobs if job.state == "succeeded"]
+    gone = controller.store.lacking([ids[job.index] for job in succeeded])
+    fail_vanished(state, [job for job in succeeded if ids[job.index] in gone])
+    return bool(gone)
+
+
+def _row_stays(controller: Controller) -> Callable[[str], bool]:
+    """Other steps may be another job file's, and a selection says nothing of the jobs that it left out."""
+    handle = controller.writer.handle
+    steps = {step.name for step in controller.orders.definitions.steps}
+    moved = {old for _, kind, old in read_remarks(handle) if kind == "moved"}
+    has = cache(controller.store.has)
+
+    def stays(job: str) -> bool:
+        step = job.partition("/")[0]
+        if step in steps:
+            return handle.spec["partial"] and job not in moved
+        return has(step) or has(f".failed/{step}")
+
+    return stays
+
+
+def _index_rows(controller: Controller) -> Iterator[IndexRow]:
+    steps = controller.orders.definitions.steps
+    for job, step, values, state, folder in controller.writer.index():
+        params = dict(zip(steps[step].parameters, json.loads(values), strict=True))
+        yield IndexRow(job, params, state, job if state == "succeeded" else folder or "")

@@ -1,0 +1,182 @@
+"""Seeing a run through from this process. The commands and the Python API share it.
+
+Prefect takes seconds to import, so nothing here loads it before the input is known to be good.
+"""
+
+import asyncio
+import contextvars
+import sys
+import threading
+from collections.abc import Callable, Coroutine, Iterator
+from concurrent.futures import Future, wait
+from contextlib import ExitStack, contextmanager, nullcontext
+from typing import TYPE_CHECKING, Any
+
+from outhaul import server
+from outhaul.engine.takeover import wait_for_control
+from outhaul.home import Home
+from outhaul.ledger.database import Ledger
+from outhaul.ledger.handle import RunHandle
+from outhaul.ledger.locks import ControllerLock
+
+if TYPE_CHECKING:
+    from outhaul.planning.preflight import Request
+    from outhaul.spec.targets import Target
+
+Announce = Callable[[str], None]
+
+# Loading Prefect changes the environment for a moment, and runs may start on several threads at once.
+_loading = threading.Lock()
+
+
+def is_inside_flow() -> bool:
+    with _loading:
+        if "prefect" not in sys.modules:
+            return False
+        from outhaul.flows import in_process
+
+    return in_process.is_inside_flow()
+
+
+def load_prefect(home: Home) -> None:
+    with _loading, server.import_settings(home):
+        import outhaul.flows.in_process  # noqa: F401
+
+
+@contextmanager
+def prefect_ready(home: Home) -> Iterator[None]:
+    """Import Prefect and point it at the right server. Inside a flow, it has one already."""
+    if is_inside_flow():
+        yield
+        return
+    with _loading:
+        server.prestart(home)
+    load_prefect(home)
+    connection = server.with_one_certificate(server.connect(home))
+    with server.kept_alive(home) if connection.builtin else nullcontext(), server.use(connection):
+        yield
+
+
+class LazyBlockStore:
+    """Saved blocks, for commands that otherwise need no Prefect."""
+
+    def __init__(self, home: Home) -> None:
+        self._home = home
+
+    async def target(self, name: str) -> "Target":
+        with prefect_ready(self._home):
+            from outhaul.flows.block_store import PrefectBlockStore
+
+            return await PrefectBlockStore().target(name)
+
+    async def secret(self, name: str) -> str | None:
+        with prefect_ready(self._home):
+            from outhaul.flows.block_store import PrefectBlockStore
+
+            return await PrefectBlockStore().secret(name)
+
+
+async def start(home: Home, request: "Request", announce: Announce, *, detached: bool = False) -> None:
+    """Start a run. `announce` gets its id, after which bad input can no longer undo it."""
+    from outhaul.engine.background import detach
+    from outhaul.planning.recording import record_run
+
+    plan = request.plan()
+    with Ledger(home) as ledger, ExitStack() as stack:
+        draft = await record_run(
+            ledger, request, plan, LazyBlockStore(home), lambda: stack.enter_context(prefect_ready(home))
+        )
+        del plan
+        stack.callback(draft.lock.release)
+        announce(draft.handle.id)
+        if detached:
+            detach(home, draft.handle.id, draft.lock)
+            return
+        from outhaul.flows.in_process import launch
+
+        await launch(draft.handle, draft.lock)
+
+
+async def start_subflow(home: Home, request: "Request", announce: Announce) -> None:
+    """As `start`, inside a flow. When that flow is retried or resumed, it adopts the run that it left."""
+    from outhaul.flows import session
+    from outhaul.flows.adoption import Call
+
+    with Ledger(home) as ledger, ExitStack() as stack:
+        call, lock = Call(ledger, request), None
+        if handle := call.unfinished_run():
+            handle.request("resume")
+        else:
+            handle, lock = await session.start(ledger, request)
+            stack.callback(lock.release)
+            call.remember(handle)
+        announce(handle.id)
+        await carry_on(home, handle.id, lock=lock)
+        call.forget_if_ended(handle)
+
+
+async def carry_on(
+    home: Home, run: str, *, lock: ControllerLock | None = None, only: str | None = None
+) -> None:
+    """Follow the run's controller, or become it, until the run stops."""
+    with Ledger(home) as ledger:
+        handle = RunHandle.find(ledger, run)
+        lock = lock or await wait_for_control(handle)
+        if lock is None:
+            return
+        try:
+            with prefect_ready(home):
+                from outhaul.flows.in_process import launch
+
+                await launch(handle, lock, only)
+        finally:
+            lock.release()
+
+
+def ask(home: Home, run: str, action: str, **value: object) -> str:
+    """Leave a request for the run's controller, and return the run's id."""
+    with Ledger(home) as ledger:
+        handle = RunHandle.find(ledger, run)
+        handle.request(action, **value)
+        return handle.id
+
+
+class Background:
+    """A coroutine on a thread and a loop of its own, which leaves the caller free for Ctrl-C and output."""
+
+    def __init__(self, work: Coroutine[Any, Any, None]) -> None:
+        self._done: Future[None] = Future()
+        self._cancel: Future[Callable[[], object]] = Future()
+        context = contextvars.copy_context()
+        threading.Thread(target=context.run, args=(self._run, work), name="outhaul", daemon=True).start()
+
+    def _run(self, work: Coroutine[Any, Any, None]) -> None:
+        async def main() -> None:
+            loop, task = asyncio.get_running_loop(), asyncio.ensure_future(work)
+            self._cancel.set_result(lambda: loop.is_closed() or loop.call_soon_threadsafe(task.cancel))
+            await task
+
+        try:
+            asyncio.run(main())
+        except BaseException as error:
+            self._done.set_exception(error)
+        else:
+            self._done.set_result(None)
+
+    def wait(self, seconds: float) -> bool:
+        """Whether it has ended. Its error is raised here."""
+        if wait([self._done], seconds).done:
+            self._done.result()
+            return True
+        return False
+
+    async def outcome(self) -> None:
+        """Wait on the caller's event loop. Its error is raised here."""
+        loop, ended = asyncio.get_running_loop(), asyncio.Event()
+        self._done.add_done_callback(lambda _: loop.is_closed() or loop.call_soon_threadsafe(ended.set))
+        await ended.wait()
+        self._done.result()
+
+    def cancel(self, patience: float = 0) -> None:
+        self._cancel.result()()
+        wait([self._done], patience)

@@ -1,0 +1,170 @@
+"""One run in the ledger: how it is found, and what commands read from it and ask of it."""
+
+import json
+import time
+from collections.abc import Sequence
+from functools import cached_property
+from typing import Any
+
+from outhaul.errors import BadInput
+from outhaul.ledger.database import Ledger, encode, storable
+from outhaul.ledger.locks import has_controller
+
+ENDED = ("succeeded", "failed", "cancelled")
+
+
+def _nearest(word: str, known: Sequence[str]) -> str:
+    import difflib
+
+    close = difflib.get_close_matches(word, known[:5000], n=1)
+    return f"Did you mean {close[0]}? " if close else ""
+
+
+class RunHandle:
+    def __init__(self, ledger: Ledger, key: int, run: str) -> None:
+        self.ledger = ledger
+        self.key = key
+        self.id = run
+
+    @classmethod
+    def _select(cls, ledger: Ledger, clauses: str, *values: object) -> list["RunHandle"]:
+        rows = ledger.rows(f"SELECT DISTINCT key, runs.id FROM runs {clauses}", *values)
+        return [cls(ledger, key, run) for key, run in rows]
+
+    @classmethod
+    def all(cls, ledger: Ledger, limit: int = -1) -> list["RunHandle"]:
+        """The newest first."""
+        return cls._select(ledger, "WHERE state != 'preparing' ORDER BY key DESC LIMIT ?", limit)
+
+    @classmethod
+    def unfinished(cls, ledger: Ledger) -> list["RunHandle"]:
+        """The oldest first."""
+        return cls._select(ledger, "WHERE ended IS NULL AND state != 'preparing' ORDER BY key")
+
+    @classmethod
+    def find(cls, ledger: Ledger, run: str) -> "RunHandle":
+        """The run with this id, or the newest for `last`."""
+        if found := cls._select(ledger, "WHERE id = ? AND state != 'preparing'", storable(run)):
+            return found[0]
+        known = cls.all(ledger, 1 if run == "last" else 1000)
+        if not known:
+            raise BadInput(f"there are no runs in {ledger.home.path}", remedy="Start one: outhaul run FILE")
+        if run == "last":
+            return known[0]
+        hint = _nearest(run, [handle.id for handle in known])
+        raise BadInput(f"there is no run {run!r}", remedy=f"{hint}`outhaul runs` lists them.")
+
+    @classmethod
+    def of_machine(cls, ledger: Ledger, machine: str) -> "RunHandle":
+        if found := cls._select(ledger, "JOIN machines m ON key = run WHERE m.id = ?", storable(machine)):
+            return found[0]
+        raise BadInput(f"there is no machine {machine!r}", remedy="`outhaul machines` lists them.")
+
+    @classmethod
+    def of_flow_run(cls, ledger: Ledger, flow_run: str) -> "RunHandle | None":
+        """The newest run that it has worked on."""
+        found = cls._select(ledger, "JOIN flow_runs f ON key = run WHERE f.id = ? ORDER BY key", flow_run)
+        return found[-1] if found else None
+
+    @classmethod
+    def with_unclosed_flow_runs(cls, ledger: Ledger) -> list["RunHandle"]:
+        return cls._select(ledger, "JOIN flow_runs ON key = run WHERE open")
+
+    def _column(self, name: str) -> Any:
+        return self.ledger.rows(f"SELECT {name} FROM runs WHERE key = ?", self.key)[0][0]
+
+    @cached_property
+    def spec(self) -> dict[str, Any]:
+        """What was fixed when the run started."""
+        spec: dict[str, Any] = json.loads(self._column("frozen"))
+        return spec
+
+    def record(self) -> dict[str, Any]:
+        record: dict[str, Any] = json.loads(self._column("record"))
+        return record
+
+    def counts(self) -> dict[str, int]:
+        """How many jobs are in each state."""
+        return {state: count for state, count in json.loads(self._column("counts")).items() if count}
+
+    def times(self) -> tuple[float, float | None]:
+        return self._column("created"), self._column("ended")
+
+    def state(self) -> str:
+        stored: str = self._column("state")
+        if stored not in ("running", "cancelling") or self.has_controller():
+            return stored
+        # It may have ended between the two looks.
+        stored = self._column("state")
+        return "interrupted" if stored in ("running", "cancelling") else stored
+
+    def has_controller(self) -> bool:
+        return has_controller(self.ledger.home, self.id)
+
+    def job_indexes(self, names: Sequence[str]) -> list[int]:
+        """The jobs with these ids. A step's name stands for all of its jobs."""
+        ids = dict(self.ledger.scan("SELECT id, job FROM definitions WHERE run = ?", self.key))
+        chosen: set[int] = set()
+        for name in (name.rstrip("/") for name in names):
+            found = (
+                [ids[name]] if name in ids else [n for job, n in ids.items() if job.startswith(name + "/")]
+            )
+            if not found:
+                hint = _nearest(name, list(ids))
+                raise BadInput(
+                    f"run {self.id} has no job {name!r}",
+                    remedy=f"{hint}`outhaul status {self.id} --jobs` lists them.",
+                )
+            chosen.update(found)
+        return sorted(chosen)
+
+    def request(self, action: str, **value: object) -> None:
+        """Ask something of the run's controller, or of the next one."""
+        self.ledger.write(
+            "INSERT INTO requests (run, action, value) VALUES (?, ?, ?)", self.key, action, encode(value)
+        )
+
+    def requests(self) -> list[tuple[int, str, dict[str, Any]]]:
+        """Those that no controller has applied yet."""
+        rows = self.ledger.rows("SELECT id, action, value FROM requests WHERE run = ? ORDER BY id", self.key)
+        return [(number, action, json.loads(value)) for number, action, value in rows]
+
+    def drop_requests(self, action: str) -> None:
+        self.ledger.write("DELETE FROM requests WHERE run = ? AND action = ?", self.key, action)
+
+    def later_in_same_results(self) -> list["RunHandle"]:
+        """The oldest first."""
+        clauses = "WHERE key > ? AND json_extract(frozen, '$.results') = ? ORDER BY key"
+        return self._select(self.ledger, clauses, self.key, storable(self.spec["results"]))
+
+    def is_overtaken(self) -> bool:
+        """Whether a later run has delivered to the same results."""
+        return any("succeeded" in later.counts() for later in self.later_in_same_results())
+
+    def note(self, text: str) -> None:
+        statement = "INSERT INTO notes (run, at, text) VALUES (?, ?, ?)"
+        self.ledger.write(statement, self.key, time.time(), storable(text))
+
+    def notes(self, after: int = 0) -> list[tuple[int, str]]:
+        return self.ledger.rows("SELECT id, text FROM notes WHERE id > ? AND run = ?", after, self.key)
+
+    def flow_runs(self) -> list[tuple[str, str]]:
+        """The id and page of each flow run that has worked on it, oldest first."""
+        return self.ledger.rows("SELECT id, url FROM flow_runs WHERE run = ? ORDER BY rowid", self.key)
+
+    def open_flow_run(self, flow_run: str, api: str, url: str) -> None:
+        self.ledger.write(
+            "INSERT INTO flow_runs VALUES (?, ?, ?, ?, 1) ON CONFLICT DO UPDATE SET open = 1",
+            flow_run, self.key, api, url,
+        )  # fmt: skip
+
+    def close_flow_run(self, flow_run: str) -> None:
+        self.ledger.write("UPDATE flow_runs SET open = 0 WHERE id = ? AND run = ?", flow_run, self.key)
+
+    def reopen_flow_run(self, flow_run: str) -> None:
+        self.ledger.write("UPDATE flow_runs SET open = 1 WHERE id = ? AND run = ?", flow_run, self.key)
+
+    def dead_flow_runs(self) -> list[tuple[str, str]]:
+        """The id and server of each flow run whose process is gone without Prefect having heard its end."""
+        rows = self.ledger.rows("SELECT id, api FROM flow_runs WHERE run = ? AND open", self.key)
+        return [row for row in rows if not has_controller(self.ledger.home, self.id, row[0])]

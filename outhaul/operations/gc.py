@@ -1,0 +1,104 @@
+"""Finding what a home owns in a cloud and no run needs."""
+
+import json
+from collections.abc import AsyncIterator, Sequence
+from typing import Literal, NamedTuple
+
+from outhaul.backends import open_backend
+from outhaul.backends.base import Backend, Context, Resource
+from outhaul.errors import OuthaulError, describe
+from outhaul.ledger.database import Ledger
+from outhaul.ledger.handle import RunHandle
+from outhaul.ledger.locks import has_controller
+from outhaul.ledger.views import read_machines
+from outhaul.planning.targets import BlockStore, load_run_target
+from outhaul.spec.targets import Target
+
+# They do not change which account, region or project a target looks into.
+_SIZING = {"slots", "min_machines", "max_machines", "budget", "price_per_hour", "idle", "setup", "max_losses"}
+
+
+class Finding(NamedTuple):
+    resource: Resource | None
+    """None when a whole target could not be looked at."""
+    verdict: Literal["needed", "protected", "garbage", "removed", "error"]
+    detail: str = ""
+
+
+async def collect_garbage(
+    ledger: Ledger,
+    blocks: BlockStore,
+    target: Target | None = None,
+    *,
+    owner: str | None = None,
+    remove: bool = False,
+    discard: bool = False,
+) -> AsyncIterator[Finding]:
+    """Look into one target, or into all that this home's runs have used. `owner` names another home."""
+    seen: set[tuple[str, str]] = set()
+    for source in [target] if target else _cloud_runs(ledger):
+        try:
+            settings = await load_run_target(source, blocks) if isinstance(source, RunHandle) else source
+            backend = open_backend(settings, Context(ledger.home, "gc"))
+            try:
+                listed = await backend.inventory(owner or ledger.home.id)
+                fresh = [resource for resource in listed if (resource.kind, resource.id) not in seen]
+                seen.update((resource.kind, resource.id) for resource in fresh)
+                # The ledger is read after the cloud, and records a machine before the cloud hears of it.
+                ours = owner in (None, ledger.home.id)
+                for finding in _judge(ledger if ours else None, fresh, discard):
+                    yield await _remove(backend, finding) if remove else finding
+            finally:
+                await backend.close()
+        except OuthaulError as error:
+            whose = f"the target of run {source.id}" if isinstance(source, RunHandle) else "the target"
+            yield Finding(None, "error", f"cannot look into {whose}: {describe(error)}")
+
+
+def _cloud_runs(ledger: Ledger) -> list[RunHandle]:
+    """The newest run of each distinct cloud target."""
+    newest: dict[str, RunHandle] = {}
+    for handle in RunHandle.all(ledger):
+        if not handle.spec["offers"][0]["static"]:
+            settings = {k: v for k, v in handle.spec["target"]["settings"].items() if k not in _SIZING}
+            newest.setdefault(json.dumps(settings, sort_keys=True), handle)
+    return list(newest.values())
+
+
+def _judge(ledger: Ledger | None, resources: Sequence[Resource], discard: bool) -> list[Finding]:
+    machines = {machine.id: machine for machine in read_machines(ledger)} if ledger else {}
+    in_use = {machine.run for machine in machines.values() if machine.exists}
+    runs = {resource.run for resource in resources}
+    live = {
+        r
+        for r in runs
+        if ledger and (ledger.home.path / "runs" / r).is_dir() and has_controller(ledger.home, r)
+    }
+    # The ledger vouches that a machine which it has closed held nothing.
+    at_risk = [r for r in resources if r.may_hold_outputs and r.machine not in machines and not discard]
+    findings = []
+    for resource in resources:
+        run, machine = resource.run, machines.get(resource.machine or "")
+        if run in live:
+            findings.append(Finding(resource, "needed", f"run {run} is at work"))
+        elif machine and machine.exists:
+            findings.append(
+                Finding(resource, "needed", f"outhaul resume {run}, or outhaul down {machine.id}")
+            )
+        elif resource.machine is None and run in in_use:
+            findings.append(Finding(resource, "needed", f"run {run} still has machines"))
+        elif any(other.run == run and resource.machine in (None, other.machine) for other in at_risk):
+            findings.append(Finding(resource, "protected", "it may hold outputs; --discard gives them up"))
+        else:
+            findings.append(Finding(resource, "garbage"))
+    return findings
+
+
+async def _remove(backend: Backend, finding: Finding) -> Finding:
+    if finding.verdict != "garbage" or finding.resource is None:
+        return finding
+    try:
+        await backend.remove(finding.resource)
+    except OuthaulError as error:
+        return Finding(finding.resource, "error", describe(error))
+    return Finding(finding.resource, "removed")

@@ -1,0 +1,153 @@
+"""What a run would do, and why."""
+
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from contextlib import closing
+from dataclasses import dataclass, field
+from functools import cached_property, lru_cache
+from itertools import groupby, islice
+from typing import NamedTuple
+
+from outhaul.home import Home
+from outhaul.ledger.draft import new_run_id
+from outhaul.planning.file_sets import LISTED_FILES, FileSet, Member, gather, membership
+from outhaul.planning.jobs import Definition
+from outhaul.planning.preflight import Preflight, Request, shown_values
+from outhaul.planning.reuse import NO_RESULT, UNDECIDED, Finder, Finding
+from outhaul.planning.targets import BlockStore
+from outhaul.spec.plan import PlannedJob, Recipe
+from outhaul.storage.errors import SourceError
+from outhaul.storage.history import REPLACED
+from outhaul.storage.results import ResultStore
+
+REUSED = "unchanged"
+SHOWN = 50
+BATCH = 1000
+
+Job = tuple[PlannedJob, Recipe, list[int]]
+
+
+class Verdict(NamedTuple):
+    job: str
+    reason: str
+    command: str | tuple[str, ...]
+
+
+@dataclass
+class Forecast:
+    preflight: Preflight
+    kept: int
+    """How many replaced results each job keeps."""
+    reasons: dict[str, Counter[str]]
+    """For each step, how many of its jobs have each reason."""
+    shown: list[Verdict] = field(default_factory=list)
+    """The first jobs that would run."""
+    undecided: int = 0
+    """How many of those that would run are reused after all if the jobs before them make the same outputs."""
+    replaced: Counter[str] = field(default_factory=Counter)
+    """How many results of each earlier run would surely give way."""
+    restored: int = 0
+    moved: int = 0
+    core_hours: float | None = 0.0
+    """The most that the jobs' first attempts can use. None if some have no time limit."""
+
+    def add(self, job: PlannedJob, recipe: Recipe, finding: Finding, awaited: str) -> None:
+        reason = f"if the outputs of {awaited} change" if finding.reason == UNDECIDED else finding.reason
+        self.reasons[job.step.name][reason or REUSED] += 1
+        if finding.reason == UNDECIDED:
+            self.undecided += 1
+        elif finding.replaces is not None:
+            self.replaced[finding.replaces] += 1
+        if reason is None:
+            self.restored += finding.folder.startswith(REPLACED)
+            self.moved += finding.folder != job.id and not finding.folder.startswith(REPLACED)
+            return
+        if len(self.shown) < SHOWN:
+            self.shown.append(Verdict(job.id, reason, recipe.command))
+        if self.core_hours is not None:
+            cores, _, _, time = recipe.resources
+            self.core_hours = self.core_hours + cores * time[0] / 3600 if time else None
+
+
+async def forecast(home: Home, request: Request, blocks: BlockStore) -> Forecast:
+    plan = request.plan()
+    preflight = await Preflight.make(home, new_run_id(plan.name), request, plan, blocks)
+    with closing(ResultStore(preflight.results, home, preflight.run, plan.history)) as store:
+        result = Forecast(preflight, store.kept, {step.name: Counter() for step in plan.steps})
+        judge = _Judge(preflight, store, request.force)
+        for _, jobs in groupby(preflight.jobs(), lambda job: job[0].step.name):
+            while batch := list(islice(jobs, BATCH)):
+                for (job, recipe, _), finding in zip(batch, judge.findings(batch), strict=True):
+                    result.add(
+                        job, recipe, finding, judge.awaited(job) if finding.reason == UNDECIDED else ""
+                    )
+    return result
+
+
+class _Judge:
+    """Takes the jobs in their order, a part of one step at a time."""
+
+    def __init__(self, preflight: Preflight, store: ResultStore, force: bool) -> None:
+        self._preflight = preflight
+        self._plan = preflight.plan
+        self._store = store
+        self._force = force
+        self._steps = {step.name: step for step in preflight.steps(None)}
+        self._finder = Finder(store, lambda folder: folder not in self._ids)
+        self._folders: list[str | None] = []
+        """Where each job's result is now. None for one that would run."""
+        self._group = lru_cache(maxsize=1000)(self._gather)
+
+    @cached_property
+    def _ids(self) -> set[str]:
+        return {*self._plan.unselected, *(job.id for job in self._plan.jobs)}
+
+    def findings(self, batch: Sequence[Job]) -> list[Finding]:
+        if not self._finder.has_results(batch[0][0].step.name):
+            findings = [Finding("--force" if self._force else NO_RESULT)] * len(batch)
+        elif self._force:
+            manifests = self._store.each(self._store.manifest, [job.id for job, _, _ in batch])
+            findings = [
+                Finding("--force", replaces=manifest.run if manifest else None) for manifest in manifests
+            ]
+        else:
+            findings = list(self._compare(batch))
+        self._folders += [None if finding.reason else finding.folder for finding in findings]
+        return findings
+
+    def _compare(self, batch: Sequence[Job]) -> Iterator[Finding]:
+        wanted, refused = [], {}
+        for job, recipe, inputs in batch:
+            definition = Definition(
+                job.id, self._steps[job.step.name], shown_values(job), recipe.command, recipe.shell,
+                dict(recipe.env), [self._preflight.inputs[n] for n in inputs], recipe.outputs, (), None,
+            )  # fmt: skip
+            try:
+                groups = [self._group(number, definition.reads_manifests) for number in job.groups]
+                is_partial = any(step for _, step in groups)
+                wanted.append(definition.wanted([files for files, _ in groups], is_partial=is_partial))
+            except SourceError as error:
+                refused[job.id] = Finding(str(error))
+        findings = iter(self._finder.find(wanted))
+        return (refused.get(job.id) or next(findings) for job, _, _ in batch)
+
+    def awaited(self, job: PlannedJob) -> str:
+        """The first step that it needs and that would run."""
+        return next(step for number in job.groups if (step := self._group(number, False)[1]))
+
+    def _gather(self, number: int, by_params: bool) -> tuple[FileSet, str | None]:
+        """What is known of a group's files, and its step if some of its jobs would run."""
+        group, members = self._plan.groups[number], []
+        for index in group.members:
+            job = self._plan.jobs[index]
+            params = dict(zip(job.step.parameters, shown_values(job), strict=True))
+            members.append(Member(job.id, self._folders[index] or "", params))
+        known = [member for member in members if member.folder]
+        files = gather(self._store, known, group.layout, group.into, by_params)
+        if len(known) == len(members):
+            return files, None
+        listed = files.summary.items() if len(files.sources) <= LISTED_FILES else ()
+        summary = {name: key for name, key in listed if not name.endswith("/")}
+        if group.layout == "needs" and not group.allow_failed:
+            summary |= membership(members, by_params)
+        return FileSet((), summary), members[0].job.partition("/")[0]

@@ -1,0 +1,182 @@
+"""Everything that is checked before a run starts, and that a dry run checks too."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from outhaul.backends import open_backend
+from outhaul.backends.base import Context, Notice
+from outhaul.errors import BadInput
+from outhaul.home import Home
+from outhaul.planning.file_sets import FileSet
+from outhaul.planning.jobs import StepSpec
+from outhaul.planning.targets import BlockStore, choose_target, find_secrets, require_secrets
+from outhaul.spec.files import results_on_disk
+from outhaul.spec.plan import Input, Plan, PlannedJob, Recipe, Resources
+from outhaul.spec.targets import Target
+from outhaul.spec.urls import without_password
+from outhaul.storage.errors import SourceError
+from outhaul.storage.inputs import InputResolver, merge_sources
+from outhaul.storage.locations import local_path
+from outhaul.storage.plugins import pack_plugin
+from outhaul.storage.results import ResultStore
+from outhaul.values import Offer, Shape, Source
+
+if TYPE_CHECKING:
+    from outhaul.spec.model import JobFile
+
+
+@dataclass(frozen=True)
+class Request:
+    """What the user asked to run."""
+
+    source: "str | Path | Mapping[str, Any] | JobFile"
+    target: "str | Path | Mapping[str, Any] | Target | None" = None
+    slots: int | None = None
+    max_machines: int | None = None
+    results: str | Path | None = None
+    params: Mapping[str, str] = field(default_factory=dict)
+    force: bool = False
+    limit: int | None = None
+    only: Sequence[str] = ()
+    where: Sequence[tuple[str, str]] = ()
+    folder: Path | None = None
+
+    def plan(self) -> Plan:
+        from outhaul.spec.load import load_plan
+
+        return load_plan(
+            self.source,
+            folder=self.folder,
+            target=self.target,
+            results=None if self.results is None else str(self.results),
+            params=self.params,
+            limit=self.limit,
+            only=self.only,
+            where=self.where,
+        )
+
+
+class Preflight:
+    """A plan set against its target, its files and its destination. Any misfit raises `BadInput`."""
+
+    def __init__(self, home: Home, run: str, plan: Plan, target: Target, found: Sequence[Offer | Notice]):
+        self.home = home
+        self.run = run
+        self.plan = plan
+        self.target = target
+        self.offers = [offer for offer in found if isinstance(offer, Offer)]
+        self.notices = [*plan.notes, *(notice.text for notice in found if isinstance(notice, Notice))]
+        self.results = plan.results.replace("{{run}}", run)
+        results = local_path(plan.results)
+        # A folder of inputs or a plugin that contains these would change with every run.
+        self._ours = [str(home.path), *(results_on_disk(results) if results else [])]
+        self.secrets: Mapping[str, str] = {}
+        self.unclaimed: Sequence[str] = ()
+        """For a selection: the stored results that belong to no job of the whole file."""
+        self.inputs: list[FileSet] = []
+        self.found: list[Sequence[Source]] = []
+        """What each of `inputs` was made from."""
+        self._input_numbers: dict[tuple[str, str | None], int] = {}
+        self._fitting: set[Resources] = set()
+
+    @classmethod
+    async def make(
+        cls, home: Home, run: str, request: Request, plan: Plan, blocks: BlockStore
+    ) -> "Preflight":
+        target = await choose_target(
+            plan.target, blocks, slots=request.slots, max_machines=request.max_machines
+        )
+        secrets = await find_secrets({name for step in plan.steps for name in step.secrets}, blocks)
+        for step in plan.steps:
+            require_secrets(step.secrets, secrets, step.place)
+        backend = open_backend(target, Context(home, run))
+        try:
+            preflight = cls(home, run, plan, target, await backend.survey())
+        finally:
+            await backend.close()
+        preflight.secrets = secrets
+        store = ResultStore(preflight.results, home, run)
+        try:
+            store.check_writable()
+            if plan.unselected:
+                stored = {folder for step in plan.steps for folder in store.folders(step.name)}
+                preflight.unclaimed = sorted(
+                    stored.difference(plan.unselected, (job.id for job in plan.jobs))
+                )
+        finally:
+            store.close()
+        return preflight
+
+    def steps(self, archives: Path | None) -> list[StepSpec]:
+        """The plan's steps, with their plugins packed into `archives`."""
+        used = dict.fromkeys(key for step in self.plan.steps for key in step.plugins)
+        plugins = {key: pack_plugin(self.plan.plugins[key], archives, skip=self._ours) for key in used}
+        return [
+            StepSpec(
+                step.name,
+                step.parameters,
+                [plugins[key] for key in step.plugins],
+                step.secrets,
+                step.limit_threads,
+            )
+            for step in self.plan.steps
+        ]
+
+    def jobs(self) -> Iterator[tuple[PlannedJob, Recipe, list[int]]]:
+        """Each job with its recipe, and its inputs as indexes into `inputs`."""
+        resolver = InputResolver(self.plan.folder, self.home.folder() / "hashes", skip=self._ours)
+        merged: set[tuple[int, ...]] = set()
+        try:
+            for job in self.plan.jobs:
+                recipe = self.plan.recipe(job, self.run)
+                if recipe.resources not in self._fitting:
+                    self._check_fit(job, recipe.resources)
+                numbers = [self._number(resolver, entry) for entry in recipe.inputs]
+                if len(numbers) > 1 and tuple(numbers) not in merged:
+                    self._check_clash(recipe, numbers)
+                    merged.add(tuple(numbers))
+                yield job, recipe, numbers
+        finally:
+            resolver.close()
+
+    def _number(self, resolver: InputResolver, entry: Input) -> int:
+        key = (entry.source, entry.name)
+        if key not in self._input_numbers:
+            self._input_numbers[key] = len(self.inputs)
+            self.found.append(resolver.resolve(entry))
+            self.inputs.append(FileSet.of_input(self.found[-1]))
+        return self._input_numbers[key]
+
+    def _check_clash(self, recipe: Recipe, numbers: Sequence[int]) -> None:
+        try:
+            merge_sources(self.inputs[number].sources for number in numbers)
+        except SourceError as error:
+            remedy = "Give one of them another name, with the form {name: source}."
+            raise BadInput(str(error), place=recipe.inputs[0].place, remedy=remedy) from None
+
+    def _check_fit(self, job: PlannedJob, resources: Resources) -> None:
+        shape = Shape(resources.cores, max(resources.memory, default=0), resources.gpus)
+        if not any(offer.shape.holds(shape) for offer in self.offers):
+            sizes = " or ".join(dict.fromkeys(_words(offer.shape, shape) for offer in self.offers))
+            raise BadInput(
+                f"job {job.id} fits no machine: it needs {_words(shape, shape)}, and a machine has {sizes}",
+                place=job.step.place,
+                remedy="Lower its resources, raise --slots, or choose a target with larger machines.",
+            )
+        self._fitting.add(resources)
+
+
+def shown_values(job: PlannedJob) -> Sequence[str]:
+    """Its parameters as the ledger and its manifest have them: with no password in a URL."""
+    return [without_password(value) if "@" in value else value for value in job.values]
+
+
+def _words(shape: Shape, asked: Shape) -> str:
+    parts = [f"{shape.cores} core{'s' * (shape.cores != 1)}"]
+    if asked.memory:
+        parts.append(f"{shape.memory / 1e9:,.4g} GB of memory")
+    if asked.gpus:
+        parts.append(f"{shape.gpus} GPU{'s' * (shape.gpus != 1)}")
+    return " and ".join(parts)

@@ -1,0 +1,112 @@
+"""Starting a run: all that it depends on goes into the ledger, so that later edits cannot change it."""
+
+import asyncio
+from collections.abc import Callable, Iterator, Sequence
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from outhaul import __version__
+from outhaul.core.records import Needs
+from outhaul.core.state import RunRecord
+from outhaul.home import write_private
+from outhaul.ledger.database import Ledger, encode
+from outhaul.ledger.draft import Row, RunDraft
+from outhaul.planning.environment import save_environment
+from outhaul.planning.jobs import URLS
+from outhaul.planning.preflight import Preflight, Request, shown_values
+from outhaul.planning.targets import BlockStore, save_target
+from outhaul.spec.plan import Plan, Resources
+from outhaul.spec.targets import LocalTarget
+from outhaul.spec.urls import redact
+
+
+async def record_run(
+    ledger: Ledger,
+    request: Request,
+    plan: Plan,
+    blocks: BlockStore,
+    last_check: Callable[[], object] = lambda: None,
+) -> RunDraft:
+    """Check the request and record its run. The caller gets its controller's lock. Raises `BadInput`.
+
+    `last_check` runs once the input is known to be good, while a failure or a kill still leaves no run.
+    """
+    draft = RunDraft(ledger, plan.name)
+    try:
+        preflight = await Preflight.make(ledger.home, draft.handle.id, request, plan, blocks)
+        # Hashing inputs blocks, but it is the only work there is, and Ctrl-C has to reach it.
+        publish = _write(draft, request, preflight)
+        last_check()
+        # Deliver a cancellation that came meanwhile, while the draft can still be abandoned.
+        await asyncio.sleep(0)
+        publish()
+    except BaseException:
+        draft.abandon()
+        raise
+    return draft
+
+
+def _write(draft: RunDraft, request: Request, preflight: Preflight) -> Callable[[], None]:
+    plan, home, run, target = preflight.plan, preflight.home, preflight.run, preflight.target
+    steps = preflight.steps(home.folder("runs", run, "plugins"))
+    step_numbers = {step.name: number for number, step in enumerate(steps)}
+    needs: list[Needs] = []
+    needs_numbers: dict[tuple[int, Resources, bool], int] = {}
+
+    def rows() -> Iterator[Row]:
+        for index, (job, recipe, inputs) in enumerate(preflight.jobs()):
+            step, resources = step_numbers[job.step.name], recipe.resources
+            key = (step, resources, recipe.checkpoint is not None)
+            if key not in needs_numbers:
+                needs_numbers[key] = len(needs)
+                plugins = frozenset(plugin.digest for plugin in steps[step].plugins)
+                needs.append(
+                    Needs(
+                        resources.cores, resources.memory, resources.gpus, plugins, job.step.retries, key[2]
+                    )
+                )
+            stored = (
+                recipe.command, recipe.shell, dict(recipe.env), inputs, recipe.outputs, resources.time,
+                recipe.checkpoint,
+            )  # fmt: skip
+            groups = " ".join(map(str, job.groups))
+            yield Row(
+                index, job.id, step, needs_numbers[key], groups, encode(shown_values(job)), encode(stored)
+            )
+
+    draft.add_jobs(rows())
+    if isinstance(target, LocalTarget):
+        save_environment(home, run, preflight.secrets)
+    for notice in preflight.notices:
+        draft.handle.note(notice)
+    inputs, urls = list(preflight.found), {}
+    for number, sources in enumerate(inputs):
+        if any("://" in source.url and redact(source.url) != source.url for source in sources):
+            urls[number] = [source.url for source in sources]
+            inputs[number] = [source._replace(url=redact(source.url)) for source in sources]
+    if urls:
+        write_private(home.folder("runs", run) / URLS, encode(urls))
+    spec = {
+        "version": __version__,
+        "name": plan.name,
+        "file": redact(str(request.source)) if isinstance(request.source, str | Path) else None,
+        "results": preflight.results,
+        "partial": plan.partial,
+        "history": plan.history,
+        "target": save_target(home, run, target, plan.target if isinstance(plan.target, str) else None),
+        "offers": [offer._asdict() for offer in preflight.offers],
+        "steps": steps,
+    }
+    parts: dict[str, Sequence[Any]] = {
+        "needs": [need._replace(plugins=sorted(need.plugins)) for need in needs],  # type: ignore[arg-type]
+        "group": [group._asdict() for group in plan.groups],
+        "input": inputs,
+        "unclaimed": preflight.unclaimed,
+    }
+    return partial(
+        draft.publish,
+        spec,
+        RunRecord(run, request.force, target.max_losses, getattr(target, "budget", None)),
+        parts,
+    )
