@@ -20,6 +20,7 @@ from typing import Any
 from outhaul.core import events, reactor
 from outhaul.core.records import Job, Needs
 from outhaul.core.state import RunRecord
+from outhaul.records import Ended, Started
 from outhaul.values import Offer, Shape
 
 CORES = 8
@@ -68,7 +69,7 @@ class Trial:
     def _happen(self, event: events.Event) -> None:
         if type(event) is events.Tick:
             self._later(TICK, event)
-        elif type(event) is events.AttemptEnded and event.outcome == "succeeded":
+        elif type(event) is Ended and event.outcome == "succeeded":
             machine = self.state.attempts[event.attempt].machine.id
             self._running[machine] -= 1
             self._start_jobs(machine)
@@ -82,7 +83,7 @@ class Trial:
                 self._start_jobs(machine.id)
             case events.Signal(attempt, "withdraw") if attempt.id in self._queues[attempt.machine.id]:
                 del self._queues[attempt.machine.id][attempt.id]
-                self._later(0.01, events.AttemptEnded(attempt.id, "withdrawn"))
+                self._later(0.01, Ended(attempt.id, "withdrawn"))
             case events.Check(jobs):
                 self._later(0.01, events.Checked((), [job.index for job in jobs]))
             case events.Open(machine):
@@ -96,8 +97,8 @@ class Trial:
         while queue and self._running[machine] < CORES:
             attempt, seconds = queue.popitem(last=False)[0], self._random.uniform(1, 3)
             self._running[machine] += 1
-            self._later(0.01, events.AttemptStarted(attempt, self._now))
-            self._later(seconds, events.AttemptEnded(attempt, "succeeded", seconds=seconds))
+            self._later(0.01, Started(attempt, self._now))
+            self._later(seconds, Ended(attempt, "succeeded", seconds=seconds))
 
     def figures(self) -> dict[str, Any]:
         state = self.state

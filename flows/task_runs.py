@@ -9,13 +9,14 @@ from prefect import State, Task, allow_failure
 from prefect.states import Completed, Failed
 
 from outhaul.backends.base import SiteError
-from outhaul.engine.collection import Undelivered
 from outhaul.engine.controller import Controller
-from outhaul.engine.station import Retired, Station
+from outhaul.engine.machine_session import MachineSession, Retired
 from outhaul.errors import describe
 from outhaul.prefect_internals import result_of
+from outhaul.tasks.collect import Undelivered
 
 UPSTREAM_PATIENCE = 2.0
+ALWAYS_RECORDED = ("provision", "teardown", "hold")
 EXPECTED = (SiteError, Undelivered, Retired)
 """The failures that the core has been told of. Any other ends the controller, and `resume` carries on."""
 
@@ -25,11 +26,20 @@ def answer(state: State) -> Any:
     return result_of(state) if state.is_completed() else None
 
 
+async def call_unrecorded(task: Task[..., Any], *arguments: Any) -> State:
+    """Do a task's work with no task run."""
+    try:
+        return Completed(data=await task.fn(*arguments))
+    except EXPECTED as failure:
+        return Failed(message=describe(failure))
+
+
 @dataclass
 class MachineNodes:
     provision: State | None = None
     stagings: dict[str, State] = field(default_factory=dict)
-    collects: list[asyncio.Task[State]] = field(default_factory=list)
+    collects: dict[str, asyncio.Task[State]] = field(default_factory=dict)
+    """By harvest."""
     staging: asyncio.Lock = field(default_factory=asyncio.Lock)
 
     def prepared(self) -> list[State | None]:
@@ -42,41 +52,53 @@ class MachineNodes:
         return upstream
 
     def everything_collected(self) -> list[State | None]:
-        return [collect.result() for collect in self.collects] or self.prepared()
+        return [collect.result() for collect in self.collects.values()] or self.prepared()
 
 
 class Graph:
     def __init__(self, run: Controller) -> None:
-        self._run = run
-        self._machines: dict[str, MachineNodes] = {}
+        self.run = run
+        self._machines: dict[MachineSession, MachineNodes] = {}
         self._collects: dict[str, asyncio.Task[State]] = {}
 
-    def of(self, machine: Station) -> MachineNodes:
-        return self._machines.setdefault(machine.id, MachineNodes())
+    def of(self, machine: MachineSession) -> MachineNodes:
+        return self._machines.setdefault(machine, MachineNodes())
 
     def caching(self, task: Task[..., Any]) -> Task[..., Any]:
         """The task, with its cache in Outhaul's home."""
-        return task.with_options(result_storage=self._run.writer.handle.ledger.home.folder("cache"))
+        return task.with_options(result_storage=self.run.handle.ledger.home.folder("cache"))
 
-    async def call(self, task: Task[..., Any], *arguments: Any, after: Sequence[State | None] = ()) -> State:
-        """Run a task after others, however those ended: the core decides what follows from a failure."""
-        if not self._run.pacer.spend():
-            try:
-                return Completed(data=await task.fn(*arguments))
-            except EXPECTED as failure:
-                return Failed(message=describe(failure))
+    async def call(
+        self,
+        task: Task[..., Any],
+        *arguments: Any,
+        after: Sequence[State | None] = (),
+        gates: Sequence[State] = (),
+    ) -> State:
+        """Run a task `after` others, however those ended: the core decides what follows from a failure.
+
+        It stays Pending, and does not run, unless all of its `gates` have completed.
+        """
+        if not self.run.pacer.spend() and task.name not in ALWAYS_RECORDED:
+            return await call_unrecorded(task, *arguments)
         recorded = [state for state in after if state is not None and state.state_details.task_run_id]
         upstream = [state if state.is_completed() else allow_failure(state) for state in recorded]
-        state: State = await task(*arguments, wait_for=upstream, return_state=True)
-        if not state.is_completed():
+        state: State = await task(*arguments, wait_for=[*gates, *upstream], return_state=True)
+        if not state.is_completed() and not (gates and state.is_pending()):
             error = result_of(state)
             if not isinstance(error, EXPECTED):
                 raise error if isinstance(error, Exception) else RuntimeError(f"{task.name}: {state.message}")
         return state
 
-    def add_collect(self, machine: Station, harvest: str, collecting: asyncio.Task[State]) -> None:
-        self.of(machine).collects.append(collecting)
-        self._collects[harvest] = collecting
+    def undelivered(self, machine: MachineSession) -> list[State]:
+        """The `collect`s that left outputs on this machine which are still wanted."""
+        collects = self.of(machine).collects
+        return [
+            collects[harvest].result() for harvest in collects if self.run.harvests[harvest].undelivered()
+        ]
+
+    def add_collect(self, machine: MachineSession, harvest: str, collecting: asyncio.Task[State]) -> None:
+        self.of(machine).collects[harvest] = self._collects[harvest] = collecting
 
     async def collects(self, harvests: Sequence[str]) -> list[State]:
         """These harvests' task runs. One that is still busy with other jobs' files is left out."""

@@ -4,6 +4,8 @@ Public are the names below, and what `outhaul.flows`, `outhaul.tasks` and `outha
 other module is internal.
 """
 
+from outhaul.version import VERSION as __version__  # noqa: F401
+
 # Spelled out, as importing `typing` would slow down every command.
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -13,7 +15,6 @@ if TYPE_CHECKING:
     from outhaul.spec.model import Checkpoint, JobFile, Need, Output, Plugin, Resources, Step
     from outhaul.spec.targets import AzureBatchTarget, Ec2Target, LocalTarget, OpenStackTarget, SshTarget
 
-__version__ = "0.1.0"
 
 __all__ = [
     "AzureBatchTarget",

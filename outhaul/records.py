@@ -1,6 +1,6 @@
-"""An attempt, and what a machine reports about it. The controller and the runner both use these records.
+"""A job, an attempt, and what a machine reports. The controller and the runner both use these records.
 
-They are sent and journaled by field name. A field that has its default is left out, and one that the reader
+They are stored and sent by field name. A field that has its default is left out, and one that the reader
 does not know is ignored, so a new field needs only a default. Version 1 of the protocol and of the journals
 had lists in place of names, so add fields at the end.
 
@@ -82,6 +82,46 @@ class Source(NamedTuple):
     """How many distinct times of modification, among the files of its folder, are later than its own."""
     private: bool = False
     """Only its owner may read it."""
+
+
+class Input(NamedTuple):
+    """One entry of `inputs`, with its parameters filled in."""
+
+    source: str
+    """A file, folder, glob or URL, as written. A relative one starts at the job file's folder."""
+    name: Optional[str]
+    """Its place in the job's folder, if the user chose one."""
+    place: str
+    """Where the job file says so, for error messages."""
+
+
+class Resources(NamedTuple):
+    """A retry after a kill for `memory` or `time` takes its next value."""
+
+    cores: int = 1
+    memory: Tuple[int, ...] = ()
+    gpus: int = 0
+    time: Tuple[float, ...] = ()
+
+
+class JobSpec(NamedTuple):
+    """Everything that one job does, with its parameters filled in.
+
+    A field that `AttemptSpec` also has is passed on to the machine.
+    """
+
+    command: Union[str, Tuple[str, ...]]
+    shell: Literal["bash", "sh"] = "bash"
+    env: Mapping[str, str] = {}
+    inputs: Tuple[Input, ...] = ()
+    outputs: Tuple[Output, ...] = ()
+    resources: Resources = Resources()
+    checkpoint: Optional[Checkpoint] = None
+    limit_threads: bool = False
+
+
+IGNORED_FOR_REUSE = ("resources", "checkpoint", "limit_threads")
+"""A change to any other field of `JobSpec` makes the job run again."""
 
 
 class AttemptSpec(NamedTuple):

@@ -55,6 +55,15 @@ class PackedPlugin(NamedTuple):
     setup: str | None
 
 
+class StepSpec(NamedTuple):
+    """What all the jobs of a step share, as it was when the run started."""
+
+    name: str
+    parameters: tuple[str, ...] = ()
+    plugins: tuple[PackedPlugin, ...] = ()
+    secrets: tuple[str, ...] = ()
+
+
 class FileRef(NamedTuple):
     """Names a file on a site. `snapshot` is 0 for what the attempt left at its end."""
 

@@ -18,7 +18,7 @@ UNCACHED: dict[str, Any] = {"cache_policy": NO_CACHE, "persist_result": False, "
 
 def controller() -> Controller:
     found = current_controller.get(None)
-    if found is None or found.loop is not asyncio.get_running_loop():
+    if found is None or found.mailbox.loop is not asyncio.get_running_loop():
         raise OuthaulError("Outhaul's tasks must be awaited inside `async with outhaul.flows.control(...)`.")
     return found
 
@@ -35,7 +35,9 @@ def _named(task: str, subject: Callable[[Controller, dict[str, Any]], str]) -> C
 
 
 def named_after_plugin(task: str) -> Callable[..., str]:
-    return _named(task, lambda run, given: f"{run.plugins[given['plugin']].name} on {given['machine']}")
+    return _named(
+        task, lambda run, given: f"{run.handle.plugins[given['plugin']].name} on {given['machine']}"
+    )
 
 
 def named_after_lane(task: str, parameter: str) -> Callable[..., str]:

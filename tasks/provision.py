@@ -1,9 +1,44 @@
+"""Bringing a machine into service."""
+
 from prefect import task
 
+from outhaul.backends.base import NoCapacity, SiteError, SiteGone
+from outhaul.core.events import MachineFailed, MachineLost, MachineReady
+from outhaul.engine.machine_session import Retired
+from outhaul.errors import describe
 from outhaul.tasks._context import UNCACHED, controller
+from outhaul.tasks.monitor import watch
 
 
 @task(task_run_name="provision {machine}", **UNCACHED)
 async def provision(machine: str) -> None:
-    """Create the machine, or find the one that an earlier controller left, and wait until it takes jobs."""
-    await controller().station(machine).provision()
+    """Create the machine, or find the one that an earlier controller left, and wait until it takes jobs.
+
+    After a failure the controller lets this machine go and asks for another, so a second call fails too.
+
+        async for machine in run.machines():
+            await provision(machine.id)
+    """
+    run = controller()
+    session = run.machine(machine)
+    if session.provision_error:
+        raise session.provision_error
+    try:
+        await session.unless_retired(session.site.provision(list(session.record.attempts)))
+    except Retired:
+        return
+    except Exception as error:
+        if isinstance(error, SiteGone):
+            run.mailbox.post(MachineLost(machine, describe(error)))
+        else:
+            run.mailbox.post(MachineFailed(machine, describe(error), isinstance(error, NoCapacity)))
+        session.provision_error = error if isinstance(error, SiteGone) else SiteError(describe(error))
+        raise session.provision_error from error
+    if not session.in_service:
+        return
+    session.address = session.site.address
+    run.writer.save_address(machine, session.address)
+    for attempt in session.record.attempts.values():
+        session.queues.assign(attempt).adopt(attempt)
+    session.watcher = run.mailbox.spawn(watch(session, run.mailbox))
+    run.mailbox.post(MachineReady(machine))

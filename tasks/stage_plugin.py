@@ -1,3 +1,5 @@
+"""Installing a plugin on a machine, once."""
+
 import hashlib
 from dataclasses import dataclass
 from typing import Any
@@ -6,6 +8,9 @@ from prefect import task
 from prefect.cache_policies import CachePolicy
 from prefect.context import TaskRunContext
 
+from outhaul.backends.base import SetupFailed, SiteError
+from outhaul.core.events import MachineFailed, PluginBroken
+from outhaul.errors import describe
 from outhaul.tasks._context import controller, named_after_plugin
 
 
@@ -33,5 +38,19 @@ async def stage_plugin(machine: str, plugin: str, generation: str | None = None)
     """Install the plugin with this digest and say where it is.
 
     `generation` comes from `machine.plugin_generation(plugin)`. Without it, nothing is cached.
+
+        for plugin in lane.unstaged():
+            machine.plugin_staged(plugin, await stage_plugin(machine.id, plugin))
     """
-    return await controller().station(machine).stage_plugin(plugin)
+    run = controller()
+    session, packed = run.machine(machine), run.handle.plugins[plugin]
+    try:
+        location = await session.unless_retired(session.site.stage_plugin(packed))
+    except SetupFailed as error:
+        run.mailbox.flush(PluginBroken(machine, plugin, describe(error)))
+        raise
+    except SiteError as error:
+        run.mailbox.flush(MachineFailed(machine, f"cannot stage the plugin {packed.name}: {error}"))
+        raise
+    session.plugin_staged(plugin, location)
+    return location

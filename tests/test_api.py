@@ -99,11 +99,10 @@ except KeyboardInterrupt:
 
 
 def test_in_a_sync_flow_it_is_a_subflow_whose_retry_adopts_the_unfinished_run(
-    project, in_process, monkeypatch
+    project, in_process, quick_retries
 ):
     from prefect import flow
 
-    monkeypatch.setattr("outhaul.engine.collection.RETRY_DELAYS", ())
     in_the_way = project.results / "job" / "n=1"
     file = support.gated(project, 1, first=f"mkdir -p {in_the_way.parent}; touch {in_the_way}; ")
     project.write("", "go")
@@ -143,9 +142,8 @@ def test_in_an_async_flow_it_is_a_subflow_that_obeys_its_parents_cancel(project,
     support.assert_nothing_left(project)
 
 
-def test_the_teardown_rule_protects_a_graph_of_ones_own(project, in_process, monkeypatch):
+def test_the_teardown_rule_protects_a_graph_of_ones_own(project, in_process, quick_retries):
     """The example asks for `teardown` whatever became of its collections."""
-    monkeypatch.setattr("outhaul.engine.collection.RETRY_DELAYS", ())
     own_graph = runpy.run_path(str(EXAMPLES / "python" / "own_graph.py"))["own_graph"]
     in_the_way = project.results / "job" / "n=2"
     project.write("x", "tool/data")

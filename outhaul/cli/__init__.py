@@ -7,14 +7,14 @@ import sys
 
 import click
 
-from outhaul import __version__
 from outhaul.cli import deploy, machines, pause_cancel, report, run, server, status
 from outhaul.cli.text import complain
 from outhaul.errors import BadInput, OuthaulError
+from outhaul.version import VERSION
 
 
 @click.group(context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100})
-@click.version_option(__version__, message="outhaul %(version)s")
+@click.version_option(VERSION, message="outhaul %(version)s")
 def outhaul() -> None:
     """Run a file of command-line jobs on this machine, SSH hosts or a cloud, and bring every output home.
 

@@ -22,35 +22,28 @@ def opened(run: str) -> Iterator["RunHandle"]:
         yield RunHandle.find(ledger, run)
 
 
-def _complete(query: str, start: str, *values: object) -> list[str]:
+def _complete(kind: str, *words: str) -> list[str]:
     from outhaul.home import Home
+    from outhaul.ledger import completion
     from outhaul.ledger.database import Ledger
 
     try:
         with Ledger(Home()) as ledger:
-            rows = ledger.rows(f"{query} AND instr(id, ?) = 1 LIMIT 200", *values, start)
+            return list(getattr(completion, kind)(ledger, *words))
     except OuthaulError:
         return []
-    return [name for (name,) in rows]
 
 
 def complete_run(context: click.Context, parameter: click.Parameter, start: str) -> list[str]:
-    runs = _complete(
-        "SELECT id FROM (SELECT * FROM runs ORDER BY key DESC) WHERE state != 'preparing'", start
-    )
-    return ["last", *runs] if "last".startswith(start) else runs
+    return ["last"] * "last".startswith(start) + _complete("runs", start)
 
 
 def complete_job(context: click.Context, parameter: click.Parameter, start: str) -> list[str]:
-    try:
-        with opened(context.params.get("run") or "last") as handle:
-            return _complete("SELECT id FROM definitions WHERE run = ?", start, handle.key)
-    except OuthaulError:
-        return []
+    return _complete("jobs", context.params.get("run") or "last", start)
 
 
 def complete_machine(context: click.Context, parameter: click.Parameter, start: str) -> list[str]:
-    return _complete("SELECT id FROM machines WHERE closed IS NULL", start)
+    return _complete("machines", start)
 
 
 def pairs(context: click.Context, parameter: click.Parameter, values: Sequence[str]) -> list[tuple[str, str]]:

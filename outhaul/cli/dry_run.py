@@ -31,11 +31,10 @@ def show_forecast(forecast: Forecast) -> None:
     say(f"{total - reused:,} of {count(total, 'job')} would run, and {reused:,} would be reused.")
     _show_changes(forecast)
     offers = [offer for offer in preflight.offers if not offer.fallback]
+    kind = preflight.target.kind
     most = sum(offer.nodes * offer.most for offer in offers)
     cores = sum(offer.shape.cores * offer.nodes * offer.most for offer in offers)
-    say(
-        f"Target:   {preflight.target.kind}, up to {count(most, 'machine')} with {count(cores, 'core')} in all"
-    )
+    say(f"Target:   {kind}, up to {count(most, 'machine')} with {count(cores, 'core')} in all")
     if price := offers[0].price:
         cost = f"{money(price)} an hour for each machine, so at most {money(price * most)} an hour"
         if forecast.core_hours:

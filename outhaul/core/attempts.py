@@ -16,6 +16,7 @@ from outhaul.core.records import (
     Machine,
 )
 from outhaul.core.state import UNDELIVERED_LIMIT, State
+from outhaul.records import Ended, Frozen, Started
 from outhaul.values import Verb
 
 
@@ -159,7 +160,7 @@ def lose(state: State, job: Job, reason: str) -> None:
         jobs.refresh(state, job)
 
 
-def on_started(state: State, event: events.AttemptStarted) -> None:
+def on_started(state: State, event: Started) -> None:
     attempt = state.attempts.get(event.attempt)
     if attempt is None or attempt.state not in OCCUPYING:
         return
@@ -170,10 +171,10 @@ def on_started(state: State, event: events.AttemptStarted) -> None:
         jobs.refresh(state, attempt.job)
     elif attempt.thawing:
         # After a new connection a machine names all that has started, and then only what is still frozen.
-        on_frozen(state, events.AttemptFrozen(attempt.id, False))
+        on_frozen(state, Frozen(attempt.id, False))
 
 
-def on_frozen(state: State, event: events.AttemptFrozen) -> None:
+def on_frozen(state: State, event: Frozen) -> None:
     attempt = state.attempts.get(event.attempt)
     if attempt is None or attempt.state not in OCCUPYING or (attempt.state == "frozen") == event.frozen:
         return
@@ -194,7 +195,7 @@ def is_meant_frozen(attempt: Attempt) -> bool:
     return job.requested == "pause" and job.current == attempt.id and not (attempt.evicted or attempt.thawing)
 
 
-def on_ended(state: State, event: events.AttemptEnded) -> None:
+def on_ended(state: State, event: Ended) -> None:
     attempt = state.attempts.get(event.attempt)
     if attempt is None or attempt.fetching or attempt.state == "held":
         return
@@ -249,7 +250,7 @@ def readmit(state: State, attempt: Attempt) -> None:
     jobs.attach(state, attempt)
 
 
-def _record_end(state: State, attempt: Attempt, event: events.AttemptEnded) -> None:
+def _record_end(state: State, attempt: Attempt, event: Ended) -> None:
     job, machine = attempt.job, attempt.machine
     if event.started is not None:
         _saw_start(state, attempt, event.started)

@@ -4,7 +4,8 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from outhaul.core.records import Attempt, Job, Machine
-from outhaul.values import Outcome, Verb
+from outhaul.records import Ended, Frozen, Started
+from outhaul.values import Verb
 
 
 class Tick(NamedTuple):
@@ -16,30 +17,6 @@ class Checked(NamedTuple):
 
     reused: Sequence[int]
     fresh: Sequence[int]
-
-
-class AttemptStarted(NamedTuple):
-    attempt: int
-    at: float
-    node: str = ""
-
-
-class AttemptFrozen(NamedTuple):
-    attempt: int
-    frozen: bool
-
-
-class AttemptEnded(NamedTuple):
-    attempt: int
-    outcome: Outcome
-    reason: str | None = None
-    exit_code: int | None = None
-    started: float | None = None
-    ended: float | None = None
-    seconds: float = 0.0
-    peak_memory: int = 0
-    stderr_tail: str = ""
-    node: str = ""
 
 
 class AttemptRefused(NamedTuple):
@@ -148,7 +125,7 @@ class Down(NamedTuple):
 
 
 Event = (
-    Tick | Checked | AttemptStarted | AttemptFrozen | AttemptEnded | AttemptRefused | Collected
+    Tick | Checked | Started | Frozen | Ended | AttemptRefused | Collected
     | SnapshotCollected | CollectionFailed | MachineReady | MachineFailed | MachineLost | MachineSilent
     | PluginBroken | MachineBills | MachineRejoined | MachineHeld | MachineDestroyed
     | Cancel | Pause | Resume | Down

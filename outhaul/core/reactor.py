@@ -8,6 +8,7 @@ from outhaul.core.events import Check, Decision, Event
 from outhaul.core.machine_states import ATTENDED, DESTROYED, FOUND
 from outhaul.core.records import FINAL, Attempt, Job, Machine, Need, RunState
 from outhaul.core.state import Gate, RunRecord, State, Supply
+from outhaul.records import Ended, Frozen, Started
 from outhaul.values import Offer
 
 
@@ -80,9 +81,9 @@ def _on_checked(state: State, event: events.Checked) -> None:
 _HANDLERS: dict[type, Callable[[State, Any], None]] = {
     events.Tick: _on_tick,
     events.Checked: _on_checked,
-    events.AttemptStarted: attempts.on_started,
-    events.AttemptFrozen: attempts.on_frozen,
-    events.AttemptEnded: attempts.on_ended,
+    Started: attempts.on_started,
+    Frozen: attempts.on_frozen,
+    Ended: attempts.on_ended,
     events.AttemptRefused: attempts.on_refused,
     events.Collected: attempts.on_collected,
     events.SnapshotCollected: attempts.on_snapshot,

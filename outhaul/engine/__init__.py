@@ -1,1 +1,1 @@
-"""Carries out the core's decisions with the ledger, storage and a back end. It does not import Prefect."""
+"""One live run: its controller, its machines and their queues of work. The tasks do that work."""

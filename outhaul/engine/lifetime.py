@@ -18,7 +18,7 @@ from outhaul.ledger.handle import ENDED, RunHandle
 from outhaul.ledger.remarks import read_remarks
 from outhaul.ledger.writer import RunWriter
 from outhaul.planning.environment import forget_environment, load_environment
-from outhaul.planning.jobs import URLS, plugins_of, stored_steps
+from outhaul.planning.recording import urls_file
 from outhaul.planning.targets import BlockStore, find_secrets, load_run_target, require_secrets
 from outhaul.storage.results import IndexRow, ResultStore
 
@@ -47,7 +47,7 @@ async def _make_controller(
     handle: RunHandle, blocks: BlockStore, only: str | None, stack: AsyncExitStack
 ) -> Controller:
     home, writer = handle.ledger.home, RunWriter(handle)
-    steps = stored_steps(handle)
+    steps = handle.steps
     target = await load_run_target(handle, blocks)
     secrets = await find_secrets({name for step in steps for name in step.secrets}, blocks)
     state = writer.load(only=only)
@@ -67,7 +67,7 @@ async def _make_controller(
     if step_lock.held and not store.is_marked:
         store.mark()
         writer.save_mark()
-    plugins = list(plugins_of(steps).values())
+    plugins = list(handle.plugins.values())
     context = Context(
         home, handle.id, writer.next_epoch(), secrets, load_environment(home, handle.id), plugins
     )
@@ -79,7 +79,7 @@ async def _make_controller(
 
 
 async def _conclude(controller: Controller, outcome: RunState) -> None:
-    handle, state = controller.writer.handle, controller.state
+    handle, state = controller.handle, controller.state
     if state.machines and all(machine.destroyed_at is not None for machine in state.machines.values()):
         try:
             await controller.backend.release()
@@ -106,14 +106,14 @@ async def _conclude(controller: Controller, outcome: RunState) -> None:
     controller.writer.end(outcome)
     if outcome in ENDED:
         controller.store.unmark()
-        (handle.ledger.home.folder("runs", handle.id) / URLS).unlink(missing_ok=True)
+        urls_file(handle).unlink(missing_ok=True)
         forget_environment(handle.ledger.home, handle.id)
         shutil.rmtree(handle.ledger.home.path / "runs" / handle.id / "plugins", ignore_errors=True)
 
 
 def _fail_vanished(controller: Controller) -> bool:
     """Fail the jobs whose results someone has removed during the run, and say whether there are any."""
-    ids, state = controller.orders.ids, controller.state
+    ids, state = controller.jobs.ids, controller.state
     succeeded = [job for job in state.jobs if job.state == "succeeded"]
     gone = controller.store.lacking([ids[job.index] for job in succeeded])
     fail_vanished(state, [job for job in succeeded if ids[job.index] in gone])
@@ -122,8 +122,8 @@ def _fail_vanished(controller: Controller) -> bool:
 
 def _row_stays(controller: Controller) -> Callable[[str], bool]:
     """Other steps may be another job file's, and a selection says nothing of the jobs that it left out."""
-    handle = controller.writer.handle
-    steps = {step.name for step in controller.orders.definitions.steps}
+    handle = controller.handle
+    steps = {step.name for step in controller.handle.steps}
     moved = {old for _, kind, old in read_remarks(handle) if kind == "moved"}
     has = cache(controller.store.has)
 
@@ -137,7 +137,7 @@ def _row_stays(controller: Controller) -> Callable[[str], bool]:
 
 
 def _index_rows(controller: Controller) -> Iterator[IndexRow]:
-    steps = controller.orders.definitions.steps
+    steps = controller.handle.steps
     for job, step, values, state, folder in controller.writer.index():
         params = dict(zip(steps[step].parameters, json.loads(values), strict=True))
         yield IndexRow(job, params, state, job if state == "succeeded" else folder or "")

@@ -26,6 +26,6 @@ class Pacer:
         return math.inf if self.nodes >= ENDLESS_FROM else FIRST_SHIFT * math.pow(2, self.nodes / DOUBLING)
 
     def spend(self) -> bool:
-        """Count one more task run, and say whether the graph has room for it."""
+        """Count one more task run, and say whether the graph has room for it if it belongs to a lane."""
         self.nodes += 1
         return self.nodes <= NODE_LIMIT

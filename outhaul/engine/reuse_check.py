@@ -5,20 +5,21 @@ from collections.abc import Sequence
 
 from outhaul.core.events import Checked, Event, Pause
 from outhaul.core.records import Job
-from outhaul.engine.orders import Brief, Orders
+from outhaul.engine.job_loader import JobLoader
 from outhaul.engine.step_lock import StepLock
 from outhaul.errors import describe
 from outhaul.ledger.writer import RunWriter
+from outhaul.planning.jobs import PreparedJob
 from outhaul.planning.reuse import Finder, adopt
 from outhaul.storage.errors import DestinationError
 from outhaul.storage.results import ResultStore
 
 
 class ReuseCheck:
-    def __init__(self, writer: RunWriter, store: ResultStore, orders: Orders, step_lock: StepLock) -> None:
+    def __init__(self, writer: RunWriter, store: ResultStore, jobs: JobLoader, step_lock: StepLock) -> None:
         self._writer = writer
         self._store = store
-        self._orders = orders
+        self._jobs = jobs
         self._step_lock = step_lock
         self._ids: set[str] = set()
         self._unclaimed = set(writer.parts("unclaimed")) if writer.handle.spec["partial"] else None
@@ -27,7 +28,7 @@ class ReuseCheck:
     def _has_left(self, folder: str) -> bool:
         if self._unclaimed is not None:
             return folder in self._unclaimed
-        self._ids = self._ids or set(self._orders.ids)
+        self._ids = self._ids or set(self._jobs.ids)
         return folder not in self._ids
 
     async def check(self, jobs: Sequence[Job]) -> list[Event]:
@@ -48,15 +49,15 @@ class ReuseCheck:
 
     async def _reuse(self, jobs: Sequence[Job]) -> tuple[dict[int, str], dict[int, Exception]]:
         """The run that made each reused job's result, and why any other that was found cannot be had."""
-        steps = [self._orders.step(job) for job in jobs]
+        steps = [self._jobs.step(job) for job in jobs]
         stored = await asyncio.to_thread(lambda: set(filter(self._finder.has_results, set(steps))))
         candidates = [job for job, step in zip(jobs, steps, strict=True) if step in stored]
         if not candidates or not self._step_lock.held:
             return {}, {}
         wanted = {
-            job.index: brief.definition.wanted(brief.upstream)
-            for job, brief in zip(candidates, await self._orders.briefs(candidates), strict=True)
-            if isinstance(brief, Brief)
+            job.index: prepared.wanted()
+            for job, prepared in zip(candidates, await self._jobs.prepare(candidates), strict=True)
+            if isinstance(prepared, PreparedJob)
         }
         findings = await asyncio.to_thread(self._finder.find, list(wanted.values()))
         found = {index: one for index, one in zip(wanted, findings, strict=True) if one.reason is None}

@@ -9,6 +9,8 @@ from typing import Any
 from outhaul.errors import BadInput
 from outhaul.ledger.database import Ledger, encode, storable
 from outhaul.ledger.locks import has_controller
+from outhaul.records import decoder
+from outhaul.values import PackedPlugin, StepSpec
 
 ENDED = ("succeeded", "failed", "cancelled")
 
@@ -78,6 +80,15 @@ class RunHandle:
         """What was fixed when the run started."""
         spec: dict[str, Any] = json.loads(self._column("frozen"))
         return spec
+
+    @cached_property
+    def steps(self) -> list[StepSpec]:
+        return list(map(decoder(StepSpec), self.spec["steps"]))
+
+    @cached_property
+    def plugins(self) -> dict[str, PackedPlugin]:
+        """By digest."""
+        return {plugin.digest: plugin for step in self.steps for plugin in step.plugins}
 
     def record(self) -> dict[str, Any]:
         record: dict[str, Any] = json.loads(self._column("record"))

@@ -118,7 +118,7 @@ def read_run(handle: RunHandle) -> Run:
 
 
 def read_jobs(handle: RunHandle) -> Iterator[JobStatus]:
-    results, steps = handle.spec["results"], handle.spec["steps"]
+    results, steps = handle.spec["results"], handle.steps
     # What `locate` puts on each side of a folder, worked out once for all the jobs.
     around = locate(results, "\0").split("\0")
     query = """
@@ -129,7 +129,7 @@ def read_jobs(handle: RunHandle) -> Iterator[JobStatus]:
         WHERE d.run = ? ORDER BY d.job"""
     rows = handle.ledger.scan(query, handle.key)
     for job, step, values, state, reason, code, attempts, reused, folder, *use in rows:
-        name, parameters = steps[step][:2]
+        name, parameters = steps[step].name, steps[step].parameters
         params = dict(zip(parameters, json.loads(values), strict=True))
         left = folder.join(around) if folder and folder.startswith(".failed/") else None
         yield JobStatus(
@@ -211,3 +211,15 @@ def count_frozen(handle: RunHandle) -> dict[str, int]:
     """How many frozen jobs each machine keeps."""
     query = "SELECT machine, count(*) FROM attempts WHERE run = ? AND state = 'frozen' GROUP BY machine"
     return dict(handle.ledger.rows(query, handle.key))
+
+
+def locate_attempt(handle: RunHandle, job: int) -> Any:
+    """A job's id, state, checkpoint and `reused`, and its latest attempt's id, folder, machine and offer."""
+    query = """
+        SELECT d.id, j.state, j.checkpoint, j.reused, a.id, a.folder, a.machine, m.offer
+        FROM jobs j JOIN definitions d USING (run, job)
+        LEFT JOIN attempts a ON a.run = j.run AND a.id = coalesce(
+            (SELECT id FROM attempts WHERE run = j.run AND id = j.current AND state != 'sent'), j.last)
+        LEFT JOIN machines m ON m.id = a.machine
+        WHERE j.run = ? AND j.job = ?"""
+    return handle.ledger.rows(query, handle.key, job)[0]

@@ -12,6 +12,7 @@ from outhaul.core.state import RunRecord, State
 from outhaul.core.teardown import may_destroy
 from outhaul.ledger.database import encode, storable
 from outhaul.ledger.handle import ENDED, RunHandle
+from outhaul.records import decoder
 from outhaul.values import Offer, Shape
 
 # Spelled as in the partial index, so that SQLite uses it.
@@ -52,8 +53,8 @@ class RunWriter:
         query = "SELECT value FROM parts WHERE run = ? AND kind = ? AND number = ?"
         return json.loads(self._ledger.rows(query, self._key, kind, number)[0][0])
 
-    def definitions(self, indexes: Sequence[int]) -> Iterator[tuple[int, str, int, list[str], list[Any]]]:
-        """Each job's index, id, step, parameters and recipe."""
+    def definitions(self, indexes: Sequence[int]) -> Iterator[tuple[int, str, int, list[str], Any]]:
+        """Each job's index, id, step, parameters and stored `JobSpec`."""
         query = """SELECT job, id, step, parameters, recipe FROM definitions
                    WHERE run = ? AND job IN (SELECT value FROM json_each(?))"""
         rows = self._ledger.rows(query, self._key, encode(indexes))
@@ -114,10 +115,8 @@ class RunWriter:
         return reactor.restore(run, offers, jobs, needs, machines.values(), attempts, only=only)
 
     def _load_jobs(self) -> list[Job]:
-        needs = [
-            Needs(cores, tuple(memory), gpus, frozenset(plugins), retries, checkpoints)
-            for cores, memory, gpus, plugins, retries, checkpoints in self.parts("needs")
-        ]
+        decoded = map(decoder(Needs), self.parts("needs"))
+        needs = [one._replace(plugins=frozenset(one.plugins)) for one in decoded]
         query = """
             SELECT job, needs, groups, state, reason, exit_code, attempts, failures, losses, memory_rung,
                    time_rung, wish, reused, current, last, checkpoint, spent

@@ -9,6 +9,7 @@ from outhaul.backends.base import Backend, Context, Site, SiteError
 from outhaul.core.records import FINAL
 from outhaul.errors import OuthaulError
 from outhaul.ledger.handle import RunHandle
+from outhaul.ledger.views import locate_attempt
 from outhaul.ledger.writer import RunWriter, stored_offers
 from outhaul.operations.own_results import OwnResults
 from outhaul.planning.targets import BlockStore, load_run_target
@@ -17,14 +18,6 @@ from outhaul.storage.results import ResultStore
 from outhaul.values import STDERR, STDOUT
 
 POLL = 0.5
-
-_WHERE = """
-    SELECT d.id, j.state, j.checkpoint, j.reused, a.id, a.folder, a.machine, m.offer
-    FROM jobs j JOIN definitions d USING (run, job)
-    LEFT JOIN attempts a ON a.run = j.run AND a.id = coalesce(
-        (SELECT id FROM attempts WHERE run = j.run AND id = j.current AND state != 'sent'), j.last)
-    LEFT JOIN machines m ON m.id = a.machine
-    WHERE j.run = ? AND j.job = ?"""
 
 
 async def read_logs(
@@ -37,7 +30,7 @@ async def read_logs(
         sites, own = _Sites(handle, blocks, stack), OwnResults(handle, store)
         offsets, reading = {STDOUT: 0, STDERR: 0}, None
         while True:
-            where = handle.ledger.rows(_WHERE, handle.key, job)[0]
+            where = locate_attempt(handle, job)
             name, state, checkpoint, reused, attempt, folder, machine, offer = where
             # An attempt that starts from a checkpoint continues the logs of the one before.
             if attempt != reading and not checkpoint and state != "succeeded":
@@ -67,9 +60,9 @@ async def read_logs(
                             offsets[log] += len(piece)
                             yield log, piece
                     except SiteError:
-                        if handle.ledger.rows(_WHERE, handle.key, job)[0] == where:
+                        if locate_attempt(handle, job) == where:
                             raise
-            if handle.ledger.rows(_WHERE, handle.key, job)[0] != where:
+            if locate_attempt(handle, job) != where:
                 continue
             if not follow or state in FINAL or state in ("paused", "held"):
                 return

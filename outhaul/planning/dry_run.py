@@ -11,11 +11,12 @@ from typing import NamedTuple
 from outhaul.home import Home
 from outhaul.ledger.draft import new_run_id
 from outhaul.planning.file_sets import LISTED_FILES, FileSet, Member, gather, membership
-from outhaul.planning.jobs import Definition
+from outhaul.planning.jobs import PreparedJob
 from outhaul.planning.preflight import Preflight, Request, shown_values
 from outhaul.planning.reuse import NO_RESULT, UNDECIDED, Finder, Finding
 from outhaul.planning.targets import BlockStore
-from outhaul.spec.plan import PlannedJob, Recipe
+from outhaul.records import JobSpec
+from outhaul.spec.plan import PlannedJob
 from outhaul.storage.errors import SourceError
 from outhaul.storage.history import REPLACED
 from outhaul.storage.results import ResultStore
@@ -24,7 +25,7 @@ REUSED = "unchanged"
 SHOWN = 50
 BATCH = 1000
 
-Job = tuple[PlannedJob, Recipe, list[int]]
+Job = tuple[PlannedJob, JobSpec, list[int]]
 
 
 class Verdict(NamedTuple):
@@ -51,7 +52,7 @@ class Forecast:
     core_hours: float | None = 0.0
     """The most that the jobs' first attempts can use. None if some have no time limit."""
 
-    def add(self, job: PlannedJob, recipe: Recipe, finding: Finding, awaited: str) -> None:
+    def add(self, job: PlannedJob, spec: JobSpec, finding: Finding, awaited: str) -> None:
         reason = f"if the outputs of {awaited} change" if finding.reason == UNDECIDED else finding.reason
         self.reasons[job.step.name][reason or REUSED] += 1
         if finding.reason == UNDECIDED:
@@ -63,9 +64,9 @@ class Forecast:
             self.moved += finding.folder != job.id and not finding.folder.startswith(REPLACED)
             return
         if len(self.shown) < SHOWN:
-            self.shown.append(Verdict(job.id, reason, recipe.command))
+            self.shown.append(Verdict(job.id, reason, spec.command))
         if self.core_hours is not None:
-            cores, _, _, time = recipe.resources
+            cores, _, _, time = spec.resources
             self.core_hours = self.core_hours + cores * time[0] / 3600 if time else None
 
 
@@ -77,10 +78,8 @@ async def forecast(home: Home, request: Request, blocks: BlockStore) -> Forecast
         judge = _Judge(preflight, store, request.force)
         for _, jobs in groupby(preflight.jobs(), lambda job: job[0].step.name):
             while batch := list(islice(jobs, BATCH)):
-                for (job, recipe, _), finding in zip(batch, judge.findings(batch), strict=True):
-                    result.add(
-                        job, recipe, finding, judge.awaited(job) if finding.reason == UNDECIDED else ""
-                    )
+                for (job, spec, _), finding in zip(batch, judge.findings(batch), strict=True):
+                    result.add(job, spec, finding, judge.awaited(job) if finding.reason == UNDECIDED else "")
     return result
 
 
@@ -117,15 +116,15 @@ class _Judge:
 
     def _compare(self, batch: Sequence[Job]) -> Iterator[Finding]:
         wanted, refused = [], {}
-        for job, recipe, inputs in batch:
-            definition = Definition(
-                job.id, self._steps[job.step.name], shown_values(job), recipe.command, recipe.shell,
-                dict(recipe.env), [self._preflight.inputs[n] for n in inputs], recipe.outputs, (), None,
-            )  # fmt: skip
+        for job, spec, inputs in batch:
+            files = [self._preflight.inputs[number] for number in inputs]
+            prepared = PreparedJob(job.id, self._steps[job.step.name], shown_values(job), spec, files)
             try:
-                groups = [self._group(number, definition.reads_manifests) for number in job.groups]
+                groups = [self._group(number, prepared.reads_manifests) for number in job.groups]
                 is_partial = any(step for _, step in groups)
-                wanted.append(definition.wanted([files for files, _ in groups], is_partial=is_partial))
+                wanted.append(
+                    prepared._replace(upstream=[known for known, _ in groups]).wanted(is_partial=is_partial)
+                )
             except SourceError as error:
                 refused[job.id] = Finding(str(error))
         findings = iter(self._finder.find(wanted))

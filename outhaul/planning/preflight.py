@@ -10,10 +10,10 @@ from outhaul.backends.base import Context, Notice
 from outhaul.errors import BadInput
 from outhaul.home import Home
 from outhaul.planning.file_sets import FileSet
-from outhaul.planning.jobs import StepSpec
 from outhaul.planning.targets import BlockStore, choose_target, find_secrets, require_secrets
+from outhaul.records import Input, JobSpec, Resources
 from outhaul.spec.files import results_on_disk
-from outhaul.spec.plan import Input, Plan, PlannedJob, Recipe, Resources
+from outhaul.spec.plan import Plan, PlannedJob
 from outhaul.spec.targets import Target
 from outhaul.spec.urls import without_password
 from outhaul.storage.errors import SourceError
@@ -21,7 +21,7 @@ from outhaul.storage.inputs import InputResolver, merge_sources
 from outhaul.storage.locations import local_path
 from outhaul.storage.plugins import pack_plugin
 from outhaul.storage.results import ResultStore
-from outhaul.values import Offer, Shape, Source
+from outhaul.values import Offer, Shape, Source, StepSpec
 
 if TYPE_CHECKING:
     from outhaul.spec.model import JobFile
@@ -114,30 +114,24 @@ class Preflight:
         used = dict.fromkeys(key for step in self.plan.steps for key in step.plugins)
         plugins = {key: pack_plugin(self.plan.plugins[key], archives, skip=self._ours) for key in used}
         return [
-            StepSpec(
-                step.name,
-                step.parameters,
-                [plugins[key] for key in step.plugins],
-                step.secrets,
-                step.limit_threads,
-            )
+            StepSpec(step.name, step.parameters, tuple(plugins[key] for key in step.plugins), step.secrets)
             for step in self.plan.steps
         ]
 
-    def jobs(self) -> Iterator[tuple[PlannedJob, Recipe, list[int]]]:
+    def jobs(self) -> Iterator[tuple[PlannedJob, JobSpec, list[int]]]:
         """Each job with its recipe, and its inputs as indexes into `inputs`."""
         resolver = InputResolver(self.plan.folder, self.home.folder() / "hashes", skip=self._ours)
         merged: set[tuple[int, ...]] = set()
         try:
             for job in self.plan.jobs:
-                recipe = self.plan.recipe(job, self.run)
-                if recipe.resources not in self._fitting:
-                    self._check_fit(job, recipe.resources)
-                numbers = [self._number(resolver, entry) for entry in recipe.inputs]
+                spec = self.plan.job_spec(job, self.run)
+                if spec.resources not in self._fitting:
+                    self._check_fit(job, spec.resources)
+                numbers = [self._number(resolver, entry) for entry in spec.inputs]
                 if len(numbers) > 1 and tuple(numbers) not in merged:
-                    self._check_clash(recipe, numbers)
+                    self._check_clash(spec, numbers)
                     merged.add(tuple(numbers))
-                yield job, recipe, numbers
+                yield job, spec, numbers
         finally:
             resolver.close()
 
@@ -149,12 +143,12 @@ class Preflight:
             self.inputs.append(FileSet.of_input(self.found[-1]))
         return self._input_numbers[key]
 
-    def _check_clash(self, recipe: Recipe, numbers: Sequence[int]) -> None:
+    def _check_clash(self, spec: JobSpec, numbers: Sequence[int]) -> None:
         try:
             merge_sources(self.inputs[number].sources for number in numbers)
         except SourceError as error:
             remedy = "Give one of them another name, with the form {name: source}."
-            raise BadInput(str(error), place=recipe.inputs[0].place, remedy=remedy) from None
+            raise BadInput(str(error), place=spec.inputs[0].place, remedy=remedy) from None
 
     def _check_fit(self, job: PlannedJob, resources: Resources) -> None:
         shape = Shape(resources.cores, max(resources.memory, default=0), resources.gpus)

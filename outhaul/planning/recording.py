@@ -1,24 +1,31 @@
 """Starting a run: all that it depends on goes into the ledger, so that later edits cannot change it."""
 
 import asyncio
+import json
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from pathlib import Path
 from typing import Any
 
-from outhaul import __version__
+from outhaul import records
 from outhaul.core.records import Needs
 from outhaul.core.state import RunRecord
 from outhaul.home import write_private
 from outhaul.ledger.database import Ledger, encode
 from outhaul.ledger.draft import Row, RunDraft
+from outhaul.ledger.handle import RunHandle
 from outhaul.planning.environment import save_environment
-from outhaul.planning.jobs import URLS
+from outhaul.planning.file_sets import FileSet
 from outhaul.planning.preflight import Preflight, Request, shown_values
 from outhaul.planning.targets import BlockStore, save_target
-from outhaul.spec.plan import Plan, Resources
+from outhaul.records import JobSpec, Resources, Source, decoder
+from outhaul.spec.plan import Plan
 from outhaul.spec.targets import LocalTarget
 from outhaul.spec.urls import redact
+from outhaul.version import VERSION
+
+_decode_job_spec: Callable[[Any], JobSpec] = decoder(JobSpec)
+_decode_source: Callable[[Any], Source] = decoder(Source)
 
 
 async def record_run(
@@ -55,9 +62,9 @@ def _write(draft: RunDraft, request: Request, preflight: Preflight) -> Callable[
     needs_numbers: dict[tuple[int, Resources, bool], int] = {}
 
     def rows() -> Iterator[Row]:
-        for index, (job, recipe, inputs) in enumerate(preflight.jobs()):
-            step, resources = step_numbers[job.step.name], recipe.resources
-            key = (step, resources, recipe.checkpoint is not None)
+        for index, (job, spec, inputs) in enumerate(preflight.jobs()):
+            step, resources = step_numbers[job.step.name], spec.resources
+            key = (step, resources, spec.checkpoint is not None)
             if key not in needs_numbers:
                 needs_numbers[key] = len(needs)
                 plugins = frozenset(plugin.digest for plugin in steps[step].plugins)
@@ -66,10 +73,7 @@ def _write(draft: RunDraft, request: Request, preflight: Preflight) -> Callable[
                         resources.cores, resources.memory, resources.gpus, plugins, job.step.retries, key[2]
                     )
                 )
-            stored = (
-                recipe.command, recipe.shell, dict(recipe.env), inputs, recipe.outputs, resources.time,
-                recipe.checkpoint,
-            )  # fmt: skip
+            stored = {**records.encode(spec._replace(inputs=())), "input_numbers": inputs}
             groups = " ".join(map(str, job.groups))
             yield Row(
                 index, job.id, step, needs_numbers[key], groups, encode(shown_values(job)), encode(stored)
@@ -86,9 +90,9 @@ def _write(draft: RunDraft, request: Request, preflight: Preflight) -> Callable[
             urls[number] = [source.url for source in sources]
             inputs[number] = [source._replace(url=redact(source.url)) for source in sources]
     if urls:
-        write_private(home.folder("runs", run) / URLS, encode(urls))
+        write_private(urls_file(draft.handle), encode(urls))
     spec = {
-        "version": __version__,
+        "version": VERSION,
         "name": plan.name,
         "file": redact(str(request.source)) if isinstance(request.source, str | Path) else None,
         "results": preflight.results,
@@ -96,12 +100,12 @@ def _write(draft: RunDraft, request: Request, preflight: Preflight) -> Callable[
         "history": plan.history,
         "target": save_target(home, run, target, plan.target if isinstance(plan.target, str) else None),
         "offers": [offer._asdict() for offer in preflight.offers],
-        "steps": steps,
+        "steps": records.encode(steps),
     }
     parts: dict[str, Sequence[Any]] = {
-        "needs": [need._replace(plugins=sorted(need.plugins)) for need in needs],  # type: ignore[arg-type]
+        "needs": [{**need._asdict(), "plugins": sorted(need.plugins)} for need in needs],
         "group": [group._asdict() for group in plan.groups],
-        "input": inputs,
+        "input": [[{**records.encode(one), "url": one.url} for one in sources] for sources in inputs],
         "unclaimed": preflight.unclaimed,
     }
     return partial(
@@ -110,3 +114,29 @@ def _write(draft: RunDraft, request: Request, preflight: Preflight) -> Callable[
         RunRecord(run, request.force, target.max_losses, getattr(target, "budget", None)),
         parts,
     )
+
+
+def urls_file(handle: RunHandle) -> Path:
+    """The private file that has the inputs' URLs with their passwords, until the run ends."""
+    return handle.ledger.home.folder("runs", handle.id) / "urls.json"
+
+
+def load_urls(handle: RunHandle) -> dict[str, list[str]]:
+    return json.loads(path.read_text()) if (path := urls_file(handle)).exists() else {}
+
+
+def load_input(stored: Sequence[Any], urls: Sequence[str] | None) -> FileSet:
+    sources = list(map(_decode_source, stored))
+    if urls:
+        sources = [source._replace(url=url) for source, url in zip(sources, urls, strict=True)]
+    return FileSet.of_input(sources)
+
+
+def load_job_spec(stored: Any) -> tuple[JobSpec, list[int]]:
+    """A recorded job, and the numbers of its inputs."""
+    if isinstance(stored, list):
+        # Version 0.1.0 stored no names.
+        names = ("command", "shell", "env", "input_numbers", "outputs", "time", "checkpoint")
+        stored = dict(zip(names, stored, strict=True))
+        stored["resources"] = {"time": stored["time"]}
+    return _decode_job_spec(stored), stored["input_numbers"]

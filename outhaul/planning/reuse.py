@@ -9,20 +9,14 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from outhaul.planning.file_sets import canonical, digest, split_upstream
+from outhaul.records import IGNORED_FOR_REUSE, JobSpec
 from outhaul.storage.errors import DestinationError
 from outhaul.storage.history import REPLACED
 from outhaul.storage.results import Manifest, ResultStore
 
 NO_RESULT = "no result yet"
 UNDECIDED = "undecided"
-_OWN_PARTS = {
-    "command": "command",
-    "shell": "shell",
-    "env": "env",
-    "outputs": "declared outputs",
-    "inputs": "inputs",
-    "plugins": "plugins",
-}
+_OWN_PARTS = [*(name for name in JobSpec._fields if name not in IGNORED_FOR_REUSE), "plugins"]
 
 
 class Wanted(NamedTuple):
@@ -55,9 +49,9 @@ def _spellings(wanted: Wanted) -> list[Mapping[str, Any]]:
 
 def _changes(wanted: Wanted, stored: Mapping[str, Any]) -> list[str]:
     changed = [
-        words
-        for part, words in _OWN_PARTS.items()
-        if canonical(stored.get(part)) not in [canonical(one[part]) for one in _spellings(wanted)]
+        "declared outputs" if part == "outputs" else part
+        for part in _OWN_PARTS
+        if canonical(stored.get(part)) not in [canonical(one.get(part)) for one in _spellings(wanted)]
     ]
     (files, members), (had_files, had_members) = split_upstream(wanted.identity), split_upstream(stored)
     if wanted.is_partial:

@@ -8,11 +8,12 @@ from collections.abc import Iterable, Iterator, Sequence
 from functools import lru_cache
 from typing import Any
 
-from outhaul import __version__
+from outhaul.ledger import timeline
 from outhaul.ledger.handle import RunHandle
 from outhaul.ledger.views import read_failures, read_machines, total_cost
 from outhaul.ledger.writer import stored_offers
 from outhaul.storage.locations import redact
+from outhaul.version import VERSION
 
 FAILURE_GROUPS = 20
 TAILS = 5000
@@ -26,12 +27,8 @@ _ATTEMPT = (
 
 
 def gather(handle: RunHandle) -> dict[str, Any]:
-    # One snapshot, as the run may still be at work.
-    handle.ledger.rows("BEGIN")
-    try:
+    with timeline.snapshot(handle):
         return _gather(handle, time.time())
-    finally:
-        handle.ledger.rows("COMMIT")
 
 
 def _gather(handle: RunHandle, now: float) -> dict[str, Any]:
@@ -39,7 +36,7 @@ def _gather(handle: RunHandle, now: float) -> dict[str, Any]:
     record = handle.record()
     budget = record.get("budget")
     return {
-        "version": __version__,
+        "version": VERSION,
         "run": handle.id,
         "state": handle.state(),
         "note": record.get("note"),
@@ -50,13 +47,13 @@ def _gather(handle: RunHandle, now: float) -> dict[str, Any]:
         "cost": total_cost(read_machines(handle.ledger, handle)),
         # `resume --budget inf` lifts a budget, and a browser's JSON has no infinity.
         "budget": budget if budget and math.isfinite(budget) else None,
-        "steps": [{"name": name, "parameters": names} for name, names, *_ in handle.spec["steps"]],
+        "steps": [{"name": step.name, "parameters": step.parameters} for step in handle.steps],
         "failures": [
             {**failure._asdict(), "leftovers": failure.leftovers and redact(failure.leftovers)}
             for failure in read_failures(handle, FAILURE_GROUPS)
         ],
         "machines": _machines(handle, created, now),
-        "jobs": _columns(_JOB, _jobs(handle)),
+        "jobs": _columns(_JOB, timeline.job_rows(handle)),
         "attempts": _columns(_ATTEMPT, _attempts(handle, created, ended or now)),
     }
 
@@ -74,7 +71,6 @@ def _machines(handle: RunHandle, created: float, now: float) -> list[dict[str, A
     cores = {
         offer.name: None if offer.schedules_itself else offer.shape.cores for offer in stored_offers(handle)
     }
-    query = "SELECT offer, created, closed FROM machines WHERE run = ? ORDER BY rowid"
     return [
         {
             "id": machine.id,
@@ -87,28 +83,15 @@ def _machines(handle: RunHandle, created: float, now: float) -> list[dict[str, A
             "end": (closed or now) - created,
         }
         for machine, (offer, opened, closed) in zip(
-            read_machines(handle.ledger, handle), handle.ledger.rows(query, handle.key), strict=True
+            read_machines(handle.ledger, handle), timeline.machine_spans(handle), strict=True
         )
     ]
 
 
-def _jobs(handle: RunHandle) -> Iterator[Sequence[Any]]:
-    query = """
-        SELECT d.id, d.step, d.parameters, j.state, coalesce(j.reason, ''), j.reused
-        FROM definitions d JOIN jobs j USING (run, job) WHERE d.run = ? ORDER BY d.job"""
-    return handle.ledger.scan(query, handle.key)
-
-
 def _attempts(handle: RunHandle, created: float, until: float) -> Iterator[Sequence[Any]]:
     """Those that started, oldest first."""
-    query = """
-        SELECT a.job, a.number, a.machine, a.node, coalesce(a.outcome, a.state), coalesce(a.reason, ''),
-               a.started, coalesce(a.ended, m.closed, ?), iif(a.ended IS NULL, NULL, a.spent + a.seconds),
-               json_extract(d.recipe, '$[5]'), a.peak_memory, a.memory, a.cores, a.stderr_tail
-        FROM attempts a CROSS JOIN definitions d USING (run, job) JOIN machines m ON m.id = a.machine
-        WHERE a.run = ? AND a.started IS NOT NULL ORDER BY a.id"""
     ladder_of, overruns, tails = lru_cache(maxsize=1024)(json.loads), Counter[int](), 0
-    for row in handle.ledger.scan(query, until, handle.key):
+    for row in timeline.attempt_rows(handle, until):
         job, number, machine, node, outcome, reason, start, end, seconds, limits, *use, tail = row
         ladder = ladder_of(limits)
         limit = ladder[min(overruns[job], len(ladder) - 1)] if ladder else 0

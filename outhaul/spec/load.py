@@ -8,14 +8,15 @@ from pathlib import Path
 from typing import Any
 
 from outhaul.errors import BadInput
+from outhaul.records import JobSpec
 from outhaul.spec import files, model
 from outhaul.spec.axes import sweep_axis, with_constants
 from outhaul.spec.document import read_document, validate
 from outhaul.spec.files import Folder
+from outhaul.spec.job_spec import job_spec_maker, names_used
 from outhaul.spec.names import RESERVED, check_parameter, show, slug, suggest
-from outhaul.spec.plan import Plan, PlannedJob, PlannedStep, PluginSource, Recipe
+from outhaul.spec.plan import Plan, PlannedJob, PlannedStep, PluginSource
 from outhaul.spec.plugins import find_plugins, register
-from outhaul.spec.recipe import names_used, recipe_maker
 from outhaul.spec.selection import select
 from outhaul.spec.steps import Graph, StepDraft, check_size, in_order
 from outhaul.spec.table import read_table
@@ -41,7 +42,7 @@ def load_plan(
     """Read and check a job file, and work out its jobs. Raises `BadInput`.
 
     `folder` is where the relative paths of a mapping or a `JobFile` start. The other arguments are the
-    options of `outhaul run`. A fault that only some parameters' values bring about is raised by `recipe`.
+    options of `outhaul run`. A fault that only some parameters' values bring about is raised by `job_spec`.
     """
     notes: list[str] = []
     with _without_collection():
@@ -64,7 +65,8 @@ def load_plan(
         plugins: dict[str, PluginSource] = {}
         steps = [_planned(draft, shared, plugins, start) for draft in drafts]
         makers = {
-            draft.name: recipe_maker(draft.keys, draft.parameters, start, draft.place) for draft in drafts
+            draft.name: job_spec_maker(draft.keys, draft.parameters, draft.size, start, draft.place)
+            for draft in drafts
         }
         graph = Graph()
         for draft, step in zip(drafts, steps, strict=True):
@@ -79,7 +81,7 @@ def load_plan(
             jobs=graph.jobs,
             groups=graph.groups,
             partial=False,
-            recipe=_recipe(makers),
+            job_spec=_job_spec(makers),
             notes=tuple(dict.fromkeys(notes)),
             history=file.history,
         )
@@ -196,14 +198,13 @@ def _planned(
     own = find_plugins(draft.keys.plugins, folder, draft.place.at("plugins"))
     keys = tuple(register(plugin, draft.name, plugins) for plugin in {**shared, **own}.values())
     step = draft.keys
-    limit_threads = draft.size > 1 or bool(step.resources and "cores" in step.resources.model_fields_set)
     return PlannedStep(
-        draft.name, str(draft.place), draft.parameters, keys, tuple(step.secrets), step.retries, limit_threads
+        draft.name, str(draft.place), draft.parameters, keys, tuple(step.secrets), step.retries
     )
 
 
-def _recipe(makers: Mapping[str, Callable[[Row], Recipe]]) -> Callable[[PlannedJob, str], Recipe]:
-    def recipe(job: PlannedJob, run: str) -> Recipe:
+def _job_spec(makers: Mapping[str, Callable[[Row], JobSpec]]) -> Callable[[PlannedJob, str], JobSpec]:
+    def job_spec(job: PlannedJob, run: str) -> JobSpec:
         try:
             return makers[job.step.name]((*job.values, run, job.id))
         except BadInput as error:
@@ -211,4 +212,4 @@ def _recipe(makers: Mapping[str, Callable[[Row], Recipe]]) -> Callable[[PlannedJ
                 f"{error.problem} (in the job {job.id})", place=error.place, remedy=error.remedy
             ) from None
 
-    return recipe
+    return job_spec

@@ -5,18 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Literal, NamedTuple
 
-from outhaul.values import Checkpoint, Output
-
-
-class Input(NamedTuple):
-    """One entry of `inputs`, with its parameters filled in."""
-
-    source: str
-    """A file, folder, glob or URL, as written. A relative one starts at the plan's folder."""
-    name: str | None
-    """Its place in the job's folder, if the user chose one."""
-    place: str
-    """Where the job file says so, for error messages."""
+from outhaul.records import JobSpec
 
 
 class PluginSource(NamedTuple):
@@ -25,27 +14,6 @@ class PluginSource(NamedTuple):
     """An absolute path or a URL."""
     setup: str | None
     place: str
-
-
-class Resources(NamedTuple):
-    """`memory` and `time` are ladders: a retry after a kill for one of them takes its next value."""
-
-    cores: int = 1
-    memory: tuple[int, ...] = ()
-    gpus: int = 0
-    time: tuple[float, ...] = ()
-
-
-class Recipe(NamedTuple):
-    """Everything that one job does, with its parameters filled in."""
-
-    command: str | tuple[str, ...]
-    shell: Literal["bash", "sh"]
-    env: Mapping[str, str]
-    inputs: tuple[Input, ...]
-    outputs: tuple[Output, ...]
-    resources: Resources
-    checkpoint: Checkpoint | None
 
 
 @dataclass(frozen=True, slots=True)
@@ -58,8 +26,6 @@ class PlannedStep:
     """Keys of `Plan.plugins`: the file's plugins and this step's own."""
     secrets: tuple[str, ...]
     retries: int
-    limit_threads: bool = False
-    """It states `cores` or has several jobs, so numerical libraries should not take every core."""
 
 
 class Group(NamedTuple):
@@ -100,7 +66,7 @@ class Plan:
     groups: Sequence[Group]
     partial: bool
     """Whether a selection left some of the file's jobs out."""
-    recipe: Callable[[PlannedJob, str], Recipe]
+    job_spec: Callable[[PlannedJob, str], JobSpec]
     """Fills in a job's templates for the run with the given id. Raises `BadInput`."""
     notes: tuple[str, ...] = ()
     """Lines to show before the run: how an odd file was read, and which steps a selection left out."""

@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from outhaul.errors import BadInput
-from outhaul.spec.plan import Input
+from outhaul.records import Input
 from outhaul.storage import remote
 from outhaul.storage.errors import SourceError, cause
 from outhaul.storage.hashes import Hashes

@@ -38,6 +38,9 @@ __all__ = ["Delivery", "Fetcher", "IndexRow", "Manifest", "ResultStore"]
 T = TypeVar("T")
 R = TypeVar("R")
 
+_SCRATCH_BYTES = 64
+"""What the names of a staging folder and of a replaced result can add to a path."""
+
 
 class ResultStore:
     """The results at `url`, as one run uses them. Folders are relative to `url`.
@@ -59,6 +62,8 @@ class ResultStore:
         self._run = run
         self._locks = Locks(self._destination, home, run)
         self._staging = f"{BOOKKEEPING}/staging/{_plain(run)}"
+        longest = 4095 if self._destination.local else 1024
+        self._room = longest - len(os.fsencode(self._shown + self._staging)) - _SCRATCH_BYTES
         self._linker: Linker | None = None
         if CAN_LINK and isinstance(self._destination, Folder):
             self._linker = Linker(self._destination, self._scratch)
@@ -84,6 +89,10 @@ class ResultStore:
 
     def location(self, folder: str) -> str:
         return locate(self._destination.url, folder)
+
+    def longest_path(self, job: str) -> int:
+        """The most bytes that a path in this job's result may have, wherever that is staged or kept."""
+        return self._room - len(job.encode())
 
     def try_lock(self, steps: Sequence[str]) -> str | None:
         """Take these steps' folders until `close`, or take none and say who holds one."""
@@ -316,6 +325,7 @@ class ResultStore:
                 file.size,
                 file.executable,
                 age=file.age,
+                private=file.private,
             )
             for file in manifest.files
             if logs or file.path not in (STDOUT, STDERR)

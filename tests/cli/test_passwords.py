@@ -6,14 +6,13 @@ import pytest
 from click.testing import CliRunner
 
 from outhaul import cli
-from outhaul.engine.orders import Orders
 from outhaul.home import Home
 from outhaul.ledger.database import Ledger, encode
-from outhaul.ledger.writer import RunWriter
 from outhaul.planning.file_sets import Member, gather
 from outhaul.report import facts
 from outhaul.storage.errors import SourceError
 from outhaul.storage.results import ResultStore
+from outhaul.tasks.submit import checkpoint_files
 from tests.report.history import FAILS_EVERY, large_run
 
 URL, SHOWN = "memory://alice:hunter2@host/out", "memory://host/out"
@@ -49,8 +48,8 @@ def test_a_dry_run_hides_it(handle, tmp_path):
 
 
 def test_the_reason_for_a_missing_upstream_result_or_checkpoint_hides_it(handle):
-    writer, store = RunWriter(handle), ResultStore(URL, handle.ledger.home, handle.id)
+    store = ResultStore(URL, handle.ledger.home, handle.id)
     with pytest.raises(SourceError, match=f"no longer at {SHOWN}/fit"):
         gather(store, [Member("fit", "fit")], "each", None)
     with pytest.raises(SourceError, match=f"no longer at {SHOWN}/saved"):
-        Orders(writer, store, [])._restore("saved")
+        checkpoint_files(store, "saved")

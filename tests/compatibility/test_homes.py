@@ -7,7 +7,7 @@ from contextlib import closing
 import pytest
 
 import outhaul
-from outhaul.ledger.schema import FORMAT as LEDGER_FORMAT
+from outhaul.ledger.schema import MIGRATIONS
 from tests.compatibility.sample import SAMPLES, restore
 
 pytestmark = pytest.mark.slow
@@ -44,7 +44,7 @@ def test_each_command_refuses_a_newer_ledger_and_leaves_it_alone(project):
     restore(VERSIONS[-1], project.folder.parent)
     ledger = project.home / "ledger.db"
     with closing(sqlite3.connect(ledger)) as db:
-        db.execute(f"PRAGMA user_version = {LEDGER_FORMAT + 1}")
+        db.execute(f"PRAGMA user_version = {len(MIGRATIONS) + 1}")
     before = ledger.read_bytes(), contents(project.folder)
 
     on_a_run = ("status", "resume", "pause", "cancel", "verify", "report")

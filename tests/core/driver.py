@@ -6,6 +6,7 @@ from outhaul.core import events, reactor
 from outhaul.core.machine_states import loaded
 from outhaul.core.records import Attempt, Job, Machine, Needs
 from outhaul.core.state import RunRecord
+from outhaul.records import Ended, Frozen, Started
 from outhaul.values import Offer, Shape
 from tests.core.invariants import check_invariants
 
@@ -108,15 +109,15 @@ class Core:
     # Attempts
 
     def start(self, *attempts, node=""):
-        self.tell(*(events.AttemptStarted(attempt, self.now, node) for attempt in attempts))
+        self.tell(*(Started(attempt, self.now, node) for attempt in attempts))
 
     def freeze(self, attempt):
-        self.tell(events.AttemptFrozen(attempt, True))
+        self.tell(Frozen(attempt, True))
 
     def end(self, attempt, outcome="succeeded", seconds=10.0):
         reason = None if outcome == "succeeded" else outcome
         started = None if outcome == "withdrawn" else self.now
-        self.tell(events.AttemptEnded(attempt, outcome, reason, started=started, seconds=seconds))
+        self.tell(Ended(attempt, outcome, reason, started=started, seconds=seconds))
 
     def collect(self, attempt):
         self.tell(events.Collected(attempt, f"folder{attempt}"))

@@ -3,6 +3,7 @@ import pytest
 from outhaul.core import events
 from outhaul.core.machine_states import OPEN
 from outhaul.core.records import Need, Needs
+from outhaul.records import Frozen
 from tests.core.driver import CHECKPOINTING, Core, host, pool, running
 
 
@@ -128,9 +129,9 @@ def test_down_does_not_wait_for_the_rest_of_the_run_to_hold_a_machine_with_a_fro
 def test_a_job_that_is_paused_again_as_it_thaws_is_not_taken_for_frozen():
     core = running(pool(), 1)
     core.tell(events.Pause())
-    core.tell(events.AttemptFrozen(1, True), events.Resume(), events.Pause())
+    core.tell(Frozen(1, True), events.Resume(), events.Pause())
     assert core.retired == []
-    core.tell(events.AttemptFrozen(1, False))
+    core.tell(Frozen(1, False))
     assert core.signalled("pause") == [1]
     core.freeze(1)
     assert core.retired == [1]
@@ -139,7 +140,7 @@ def test_a_job_that_is_paused_again_as_it_thaws_is_not_taken_for_frozen():
 def test_a_job_that_thawed_while_nobody_listened_is_shown_running():
     core = running(pool(), 1)
     core.tell(events.Pause())
-    core.tell(events.AttemptFrozen(1, True), events.Resume())
+    core.tell(Frozen(1, True), events.Resume())
     core.restart()
     core.ready(1)
     core.start(1)

@@ -3,6 +3,7 @@ import pytest
 from outhaul.core import events
 from outhaul.core.records import Need, Needs
 from outhaul.core.supply import FALLBACK_WAIT, TRIES, UNSTEADY_SECONDS
+from outhaul.records import Ended
 from tests.core.driver import CHECKPOINTING, PLAIN, Core, host, pool, running
 
 WITH_PLUGIN = Needs(plugins=frozenset({"plugin"}))
@@ -253,7 +254,7 @@ def test_a_machine_on_which_a_proven_plugin_fails_is_replaced(restarted):
 def test_a_job_that_allows_failures_runs_after_one_whose_plugin_is_broken():
     core = Core(host(), [WITH_PLUGIN, PLAIN], {1: Need((0,), allow_failed=True)})
     core.ready(1)
-    core.tell(events.PluginBroken("run-m1", "plugin", "make failed"), events.AttemptEnded(1, "withdrawn"))
+    core.tell(events.PluginBroken("run-m1", "plugin", "make failed"), Ended(1, "withdrawn"))
     assert (core.states, core.jobs_on(1), core.retired) == (["failed", "waiting"], [1], [])
 
 

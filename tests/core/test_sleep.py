@@ -1,6 +1,7 @@
 import pytest
 
 from outhaul.core import events
+from outhaul.records import Ended
 from tests.core.driver import Core, batch, pool, running
 
 NIGHT = 8 * 3600.0
@@ -15,7 +16,7 @@ def test_a_vm_that_powered_itself_off_costs_only_what_it_ran_and_stops_no_job_fo
     core = running(VMS._replace(most=1), 3, budget=2000)
     core.sleep(NIGHT)
     assert not core.state.over_budget
-    core.tell(events.AttemptEnded(1, "succeeded", started=0, ended=50), events.MachineRejoined("run-m1", 0))
+    core.tell(Ended(1, "succeeded", started=0, ended=50), events.MachineRejoined("run-m1", 0))
     core.tick(0)
     assert (cost(core), core.state.over_budget) == (pytest.approx(150, abs=1), False)
 
@@ -33,7 +34,7 @@ def test_nodes_that_a_pool_gets_after_the_sleep_are_not_paid_for_as_if_they_had_
     core.tell(events.MachineBills("run-m1", 2))
     core.sleep(NIGHT)
     core.tell(*(events.MachineBills("run-m1", nodes) for nodes in (0, 3)))
-    core.tell(events.AttemptEnded(2, "succeeded", started=core.now, ended=core.now))
+    core.tell(Ended(2, "succeeded", started=core.now, ended=core.now))
     core.tell(events.MachineRejoined("run-m1", 3))
     assert cost(core) == pytest.approx(200, abs=1)
 

@@ -2,6 +2,7 @@
 
 import asyncio
 import csv
+import importlib
 import json
 
 import pytest
@@ -11,7 +12,8 @@ from click.testing import CliRunner
 import outhaul
 from outhaul import cli
 from outhaul.engine.lifetime import open_controller
-from outhaul.flows import conduct
+from outhaul.flows.graph import run_graph
+from outhaul.flows.task_runs import Graph, call_unrecorded
 from outhaul.home import Home
 from outhaul.ledger.database import Ledger
 from outhaul.ledger.handle import RunHandle
@@ -19,6 +21,16 @@ from outhaul.ledger.locks import ControllerLock
 from outhaul.options import request_for
 from outhaul.planning.recording import record_run
 from outhaul.tasks._context import current_controller
+
+
+class Unrecorded(Graph):
+    """The standard graph, with no task runs."""
+
+    async def call(self, task, *arguments, after=(), gates=()):
+        return await call_unrecorded(task, *arguments)
+
+    def caching(self, task):
+        return task
 
 
 class Study:
@@ -79,9 +91,8 @@ async def _control(handle, lock):
     try:
         async with open_controller(handle, None) as controller:
             current_controller.set(controller)
-            controller.pacer.spend = lambda: False
             controller.start()
-            await conduct(controller)
+            await run_graph(Unrecorded(controller))
     finally:
         lock.release()
     return outhaul.status(handle.id)
@@ -94,3 +105,9 @@ def study(tmp_path, monkeypatch):
     monkeypatch.setenv("OUTHAUL_HOME", str(tmp_path / "home"))
     monkeypatch.chdir(folder)
     return Study(folder)
+
+
+@pytest.fixture
+def quick_retries(monkeypatch):
+    """`collect` gives up at once."""
+    monkeypatch.setattr(importlib.import_module("outhaul.tasks.collect"), "RETRY_DELAYS", (0,))

@@ -101,7 +101,9 @@ def test_jobs_still_run_once_the_graph_has_no_room_left(project, in_process, mon
     run = outhaul.run(project.write({"sweep": {"n": "1..5"}, "command": "true"}))
 
     assert run.ok
-    assert len(project.task_runs(run.flow_run_ids[0], until="provision")) <= 4
+    tasks = project.task_runs(run.flow_run_ids[0])
+    assert len(tasks) <= 5
+    assert [len(named(tasks, name)) for name in ("provision", "teardown")] == [1, 1]
 
 
 @pytest.mark.parametrize("jobs", [10, 1_000_000])

@@ -7,6 +7,8 @@ import pytest
 
 from outhaul import OuthaulError
 
+pytestmark = pytest.mark.usefixtures("quick_retries")
+
 FIT = {"name": "fit", "params": {"k": "1"}, "command": "echo {{k}} | tee out", "outputs": ["out"]}
 
 
@@ -141,8 +143,3 @@ def test_the_index_lists_no_result_that_was_removed_during_the_run(study):
 
     assert (run.state, run.jobs[0].reason) == ("failed", "its result was removed during the run")
     assert [row["state"] for row in study.index().values()] == ["failed", "succeeded"]
-
-
-@pytest.fixture(autouse=True)
-def _quick_retries(monkeypatch):
-    monkeypatch.setattr("outhaul.engine.collection.RETRY_DELAYS", (0,))

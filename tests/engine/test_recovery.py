@@ -195,9 +195,8 @@ def test_a_second_ctrl_c_leaves_at_once_and_resume_finishes_the_cancel(project):
 
 
 def test_down_keeps_a_machine_that_holds_outputs_unless_told_to_discard_them(
-    project, in_process, monkeypatch
+    project, in_process, quick_retries
 ):
-    monkeypatch.setattr("outhaul.engine.collection.RETRY_DELAYS", ())
     project.write("", "go")
     project.write("not a folder", "results/job/n=1")
     [machine] = outhaul.run(gated(project, 1)).machines
@@ -212,8 +211,7 @@ def test_down_keeps_a_machine_that_holds_outputs_unless_told_to_discard_them(
     assert not os.listdir(project.home / "machine/runs")
 
 
-def test_a_destination_that_refuses_everything_stops_new_work(project, in_process, monkeypatch):
-    monkeypatch.setattr("outhaul.engine.collection.RETRY_DELAYS", ())
+def test_a_destination_that_refuses_everything_stops_new_work(project, in_process, quick_retries):
     blockers = [project.write("", f"results/job/n={n}") for n in range(1, 21)]
     spec = {
         "name": "job",

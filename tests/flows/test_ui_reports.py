@@ -11,8 +11,9 @@ from tests.testbed.processes import eventually
 pytestmark = pytest.mark.slow
 
 
-def test_failures_reach_the_state_the_logs_the_artifacts_and_an_automation(project, in_process, monkeypatch):
-    monkeypatch.setattr("outhaul.engine.collection.RETRY_DELAYS", ())
+def test_failures_reach_the_state_the_logs_the_artifacts_and_an_automation(
+    project, in_process, quick_retries
+):
     alarm, name = support.deploy(project, "/nowhere.yaml"), support.unique("job")
     for event, match in (
         ("job.failed", f"outhaul.job.{name}*"),

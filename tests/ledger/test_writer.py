@@ -6,6 +6,7 @@ from outhaul.ledger.database import Ledger, LedgerError
 from outhaul.ledger.draft import Row, RunDraft
 from outhaul.ledger.handle import RunHandle
 from outhaul.ledger.writer import RunWriter
+from outhaul.records import Ended, Started
 from outhaul.values import Offer, Shape
 from tests.core.invariants import check_invariants
 from tests.ledger.runs import stored_fields, write_run
@@ -42,12 +43,12 @@ def run(ledger):
 
 def test_another_connection_loads_all_that_was_stored(run):
     run.tell(
-        events.AttemptEnded(1, "memory", "out of memory", 137, 1.0, 2.0, 1.0, 4096, "Killed", "node"),
+        Ended(1, "memory", "out of memory", 137, 1.0, 2.0, 1.0, 4096, "Killed", "node"),
         events.Collected(1, ".failed/0"),
-        events.AttemptStarted(2, 1.5, "node"),
+        Started(2, 1.5, "node"),
         events.SnapshotCollected(2, ".checkpoints/1", 0.5),
         events.Pause([1]),
-        events.AttemptEnded(3, "failed", "exit code 3", 3, 1.0, 2.5, 1.5, 1024, "oh no", "node"),
+        Ended(3, "failed", "exit code 3", 3, 1.0, 2.5, 1.5, 1024, "oh no", "node"),
         events.CollectionFailed(3, "disk full"),
         events.Cancel([3]),
         events.Down(run.machine),
@@ -59,14 +60,14 @@ def test_another_connection_loads_all_that_was_stored(run):
 
 
 def test_text_that_is_not_unicode_is_stored_escaped(run):
-    run.tell(events.AttemptEnded(1, "failed", "missing caf\udce9", stderr_tail="\udcff"), notes=["\udce9"])
+    run.tell(Ended(1, "failed", "missing caf\udce9", stderr_tail="\udcff"), notes=["\udce9"])
     assert run.reloaded().attempts[1].reason == "missing caf\\udce9"
     assert [text for _, text in run.handle.notes()] == ["\\udce9"]
 
 
 def test_the_teardown_rule_goes_by_what_is_on_disk(run):
-    run.tell(events.Cancel(), *(events.AttemptEnded(attempt, "withdrawn") for attempt in (1, 2, 3)))
-    run.tell(events.AttemptEnded(4, "cancelled"), events.Down(run.machine))
+    run.tell(events.Cancel(), *(Ended(attempt, "withdrawn") for attempt in (1, 2, 3)))
+    run.tell(Ended(4, "cancelled"), events.Down(run.machine))
     reactor.handle(run.state, [events.Collected(4, ".failed/3")], 10.0)
     assert not run.writer.may_destroy(run.machine)
     run.writer.store(run.state)
@@ -100,7 +101,7 @@ def test_a_full_disk_is_named_and_takes_nothing_that_was_stored(run, ledger):
 
 def test_runs_in_one_ledger_do_not_touch_each_other(run, ledger):
     before = stored_fields(run.reloaded())
-    Run(ledger).tell(events.Cancel(), events.AttemptEnded(1, "withdrawn"))
+    Run(ledger).tell(events.Cancel(), Ended(1, "withdrawn"))
     assert stored_fields(run.reloaded()) == before
 
 

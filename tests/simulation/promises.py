@@ -5,6 +5,7 @@ from collections import defaultdict
 from outhaul.core import events
 from outhaul.core.machine_states import STUCK
 from outhaul.core.records import FINAL
+from outhaul.records import Ended
 from tests.simulation.host import Task
 
 _FAILURES = ("failed", "memory", "time")
@@ -186,7 +187,7 @@ class Promises:
 
     def _note(self, event):
         kind = type(event)
-        if kind is events.AttemptEnded:
+        if kind is Ended:
             self._ended.add(event.attempt)
         elif kind is events.Checked:
             self._reused.update(set(event.reused) - self._cancelled.keys())

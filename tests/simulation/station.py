@@ -5,6 +5,7 @@ from collections import deque
 from outhaul.backends import base
 from outhaul.core import events
 from outhaul.core.records import OCCUPYING
+from outhaul.records import Ended
 from tests.simulation.host import Host
 
 SILENCE = 10.0
@@ -119,11 +120,11 @@ class Station:
             return None
         if type(report) is base.Ended:
             self.ends.setdefault(attempt.id, report)
-            return events.AttemptEnded(*report[:8])
+            return report
         if type(report) is base.Started:
-            return events.AttemptStarted(*report)
+            return report
         if type(report) is base.Frozen:
-            return events.AttemptFrozen(*report)
+            return report
         if attempt.state in OCCUPYING:
             self._fetch_later(attempt, report)
         return None
@@ -156,9 +157,7 @@ class Station:
     def _say_last_word(self):
         if self._last_word and not self.fetches:
             self.world.promises.found_silent(self.host)
-            self.post(
-                [*(events.AttemptEnded(number, "withdrawn") for number in self.unsent), self._last_word]
-            )
+            self.post([*(Ended(number, "withdrawn") for number in self.unsent), self._last_word])
             self.unsent, self._last_word = {}, None
 
     def _tell(self, action, *arguments):
@@ -177,7 +176,7 @@ class Station:
 
     def signal(self, number, verb):
         if verb != "thaw" and self.unsent.pop(number, None):
-            self.post([events.AttemptEnded(number, "withdrawn")])
+            self.post([Ended(number, "withdrawn")])
         else:
             self._tell(Host.signal, [number], verb)
 
@@ -201,11 +200,11 @@ class Station:
         tasks = []
         for attempt in attempts:
             if not all(map(self._stage, sorted(attempt.demand.plugins))):
-                self.post([events.AttemptEnded(attempt.id, "withdrawn")])
+                self.post([Ended(attempt.id, "withdrawn")])
             elif not self.world.strikes("unreadable input"):
                 tasks.append(self.world.promises.order(self.host, attempt))
             elif attempt.job.checkpoint:
-                self.post([events.Pause([attempt.job.index]), events.AttemptEnded(attempt.id, "withdrawn")])
+                self.post([events.Pause([attempt.job.index]), Ended(attempt.id, "withdrawn")])
             else:
                 self.world.promises.refused.add(attempt.job.index)
                 self.post([events.AttemptRefused(attempt.id, "cannot read its input")])

@@ -39,7 +39,7 @@ def refusal(load):
         with pytest.raises(BadInput) as caught:  # noqa: PT012
             plan = load(*arguments, **options)
             for job in plan.jobs:
-                plan.recipe(job, "run-1")
+                plan.job_spec(job, "run-1")
         assert caught.value.remedy
         return str(caught.value)
 

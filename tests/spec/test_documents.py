@@ -62,7 +62,7 @@ def test_parameters_stay_as_typed(load, name, form, typed):
 )
 def test_a_file_saved_on_windows_gives_the_same_command(load, name, mark, encoding, newline):
     plan = load(mark + FILES[name].replace("\n", newline).encode(encoding), name)
-    assert plan.recipe(plan.jobs[0], "run").command == "echo \\\n'Zürich'\n"
+    assert plan.job_spec(plan.jobs[0], "run").command == "echo \\\n'Zürich'\n"
 
 
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-16-be", "utf-32", "cp1252"])
@@ -134,7 +134,7 @@ def test_yaml_aliases_and_merges_work_and_empty_keys_are_unset(load):
           a: &common {command: one, retries: 2, inputs: , resources: null}
           b: {command: two, <<: *common}
     """)
-    assert [(plan.recipe(job, "run").command, job.step.retries) for job in plan.jobs] == [
+    assert [(plan.job_spec(job, "run").command, job.step.retries) for job in plan.jobs] == [
         ("one", 2),
         ("two", 2),
     ]

@@ -11,14 +11,14 @@ import pytest
 
 from outhaul import values
 from outhaul.errors import BadInput
+from outhaul.records import Input, JobSpec, Resources
 from outhaul.spec import model
 from outhaul.spec.load import load_plan
-from outhaul.spec.plan import Input, Recipe, Resources
 from tests.spec.samples import STUDY, ids, waits
 
 
 def first(plan):
-    return plan.recipe(plan.jobs[0], "run-1")
+    return plan.job_spec(plan.jobs[0], "run-1")
 
 
 def test_a_whole_study_becomes_jobs(load, write, tmp_path):
@@ -29,7 +29,7 @@ def test_a_whole_study_becomes_jobs(load, write, tmp_path):
     assert (plan.results, plan.partial, plan.notes) == (f"{tmp_path}/study/results", False, ())
     assert plan.plugins["evaluator"].source == f"{tmp_path}/study/evaluator"
     assert (plan.steps[0].secrets, plan.steps[0].retries) == (("LICENCE_KEY",), 2)
-    assert first(plan) == Recipe(
+    assert first(plan) == JobSpec(
         "fit data/'a.csv' --seed '1' --depth '4' -g '5'",
         "bash",
         {"OMP_NUM_THREADS": "1"},
@@ -37,6 +37,7 @@ def test_a_whole_study_becomes_jobs(load, write, tmp_path):
         (values.Output("model.json"), values.Output("trace.log", optional=True)),
         Resources(1, (10**9,), 0, (600,)),
         values.Checkpoint(("state.bin",), "TERM", 60, 1800, 85),
+        limit_threads=True,
     )
     assert len(plan.jobs) == 81
     assert waits(plan)["score/depth=8,file=a.csv,seed=20"] == ["fit/depth=8,file=a.csv,seed=20"]
@@ -100,7 +101,7 @@ def test_a_glob_makes_a_job_for_each_file_but_not_for_results(load, write):
         write(f"in [1]/{name}")
     text = "sweep: {v: {glob: '**/*.mp4'}}\ncommand: [x, '{{v}}', '{{v.name}}', '{{v.stem}}', '{{v.parent}}']"
     plan = load(text, "in [1]/jobs.yaml")
-    assert [plan.recipe(job, "run").command[1:] for job in plan.jobs] == [
+    assert [plan.job_spec(job, "run").command[1:] for job in plan.jobs] == [
         ("b.mp4", "b.mp4", "b", "."),
         ("deep/a b.mp4", "a b.mp4", "a b", "deep"),
     ]

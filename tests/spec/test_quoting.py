@@ -57,7 +57,7 @@ BASH_ONLY = [
 
 def commands(command, values, shell="bash"):
     plan = load_plan({"command": command, "shell": shell, "sweep": {"v": values}})
-    return [plan.recipe(job, "run").command for job in plan.jobs]
+    return [plan.job_spec(job, "run").command for job in plan.jobs]
 
 
 def run(script, shell):

@@ -4,7 +4,7 @@ import zipfile
 import pytest
 
 from outhaul.errors import BadInput
-from outhaul.spec.plan import Input
+from outhaul.records import Input
 from outhaul.storage import hashes, trees
 from outhaul.storage.errors import SourceError
 from outhaul.storage.inputs import InputResolver, merge_sources

@@ -6,11 +6,11 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
-from outhaul import __version__
 from outhaul.backends.base import SiteError
 from outhaul.backends.vm.provider import Busy, CloudRefused, Full, Throttled
 from outhaul.errors import BadInput, require
 from outhaul.spec.targets import OpenStackTarget
+from outhaul.version import VERSION
 
 FULL = ("quota exceeded", "overquota", "no more ip addresses", "unable to find any ip address")
 
@@ -70,7 +70,7 @@ class Client:
         if target.region:
             settings["region_name"] = target.region
         try:
-            return self._sdk.connect(**settings, api_timeout=60, app_name="outhaul", app_version=__version__)
+            return self._sdk.connect(**settings, api_timeout=60, app_name="outhaul", app_version=VERSION)
         except (self._sdk.exceptions.ConfigException, self._keystone.AuthPluginException) as error:
             raise BadInput(
                 f"cannot log in to OpenStack: {error}",

@@ -10,11 +10,11 @@ from typing import Generic, TypeVar
 
 from outhaul import values
 from outhaul.errors import BadInput
+from outhaul.records import Input, JobSpec, Resources
 from outhaul.spec import limits, model
 from outhaul.spec.command import arguments_filler, script_filler
 from outhaul.spec.files import Folder, is_url
 from outhaul.spec.names import OUR_FILES, RESERVED, inside_job, show, split_remedy, suggest
-from outhaul.spec.plan import Input, Recipe, Resources
 from outhaul.spec.template import Fill, Row, Template, names_in
 from outhaul.spec.tree import Place
 from outhaul.spec.units import parse_duration, parse_size
@@ -59,9 +59,9 @@ def _together(parts: Sequence[Callable[[Row], T]]) -> Callable[[Row], tuple[T, .
     return lambda row: tuple([part(row) for part in parts])
 
 
-def recipe_maker(
-    step: model.StepKeys, parameters: Sequence[str], folder: Folder, place: Place
-) -> Callable[[Row], Recipe]:
+def job_spec_maker(
+    step: model.StepKeys, parameters: Sequence[str], jobs: int, folder: Folder, place: Place
+) -> Callable[[Row], JobSpec]:
     """The function takes a job's values, then the run's id and the job's."""
     parts = _Parts((*parameters, *RESERVED), folder)
     _check_variables(step, place)
@@ -72,12 +72,22 @@ def recipe_maker(
     resources = parts.resources(step.resources or model.Resources(), place.at("resources"))
     checkpoint = parts.checkpoint(step.checkpoint, place.at("checkpoint"))
     where = str(place.at("command"))
+    limit_threads = jobs > 1 or bool(step.resources and "cores" in step.resources.model_fields_set)
 
-    def make(row: Row) -> Recipe:
+    def make(row: Row) -> JobSpec:
         text = command(row)
         if (len(text) if isinstance(text, str) else max(map(len, text))) > limits.ARGUMENT_BYTES // 4:
             _check_length(text, "this command", where)
-        return Recipe(text, shell, env(row), inputs(row), outputs(row), resources(row), checkpoint(row))
+        return JobSpec(
+            command=text,
+            shell=shell,
+            env=env(row),
+            inputs=inputs(row),
+            outputs=outputs(row),
+            resources=resources(row),
+            checkpoint=checkpoint(row),
+            limit_threads=limit_threads,
+        )
 
     return make
 

@@ -1,0 +1,13 @@
+import graphlib
+
+import grimp
+
+
+def test_no_modules_import_each_other_in_a_circle():
+    """Imports inside functions and under TYPE_CHECKING count."""
+    graph = grimp.build_graph("outhaul", cache_dir=None)
+    imports = {module: graph.find_modules_directly_imported_by(module) for module in graph.modules}
+
+    order = list(graphlib.TopologicalSorter(imports).static_order())
+
+    assert order.index("outhaul.engine.controller") < order.index("outhaul.tasks.collect")
