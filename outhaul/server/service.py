@@ -97,8 +97,9 @@ async def _upgrade_database() -> None:
     try:
         await prefect_internals.upgrade_database()
     except Exception as error:
+        reason = str(error.__cause__ or error).partition("\n")[0]
         sys.exit(
-            f"{Path(DATABASE).absolute()}: {str(error).partition(chr(10))[0]}\n"
+            f"{Path(DATABASE).absolute()}: {reason}\n"
             "If it is damaged, or a later Prefect made it, move it away. That loses Prefect's history, "
             "blocks and deployments, but no run or result."
         )
