@@ -18,6 +18,7 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import BinaryIO
 
+from outhaul import clock
 from outhaul.errors import BadInput, OuthaulError
 from outhaul.home import Home
 from outhaul.server.address import Address, read_address, write_address
@@ -42,9 +43,9 @@ _FIRST_START = "Prefect is making its database. This happens only once, and take
 def start(home: Home) -> Connection:
     """The built-in server, once it answers. It is started if it is not running."""
     folder = home.folder(FOLDER)
-    deadline = time.monotonic() + _START_SECONDS
+    deadline = clock.awake() + _START_SECONDS
     launched, is_new = False, not (folder / DATABASE).exists()
-    while (left := deadline - time.monotonic()) > 0:
+    while (left := deadline - clock.awake()) > 0:
         if launched and not _is_alive(folder):
             raise OuthaulError(f"The built-in Prefect server did not start.\n{_log_tail(folder)}")
         launched = launched or launch(home)
@@ -78,13 +79,13 @@ def stop(home: Home) -> bool:
         return False
     with suppress(OSError):
         (folder / _STOPPED_FILE).touch(0o600)
-    deadline = time.monotonic() + _STOP_SECONDS
+    deadline = clock.awake() + _STOP_SECONDS
     signalled = ""
     while _is_alive(folder):
         pid = (folder / PID_FILE).read_text()
         if signalled and pid != signalled:
             break  # Someone has already started the next one.
-        overdue = time.monotonic() > deadline
+        overdue = clock.awake() > deadline
         if pid and (overdue or not signalled):
             with suppress(ProcessLookupError):
                 os.kill(int(pid), signal.SIGKILL if overdue else signal.SIGTERM)
