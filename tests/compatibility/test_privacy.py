@@ -5,6 +5,7 @@ import pytest
 
 from outhaul import server
 from outhaul.home import Home
+from tests.testbed.prefect_fixtures import with_database
 from tests.testbed.processes import eventually
 
 pytestmark = pytest.mark.slow
@@ -19,7 +20,7 @@ def test_keys_and_passwords_are_private_in_a_home_that_anyone_may_enter(project,
     for name in project.server.env:
         monkeypatch.delenv(name)
     monkeypatch.setenv("SOME_TOKEN", "a-token-in-the-environment")
-    project.home.mkdir()
+    with_database(Home(project.home))
     project.home.chmod(0o755)
     credentials = {"access_key_id": "AKIATESTBED", "secret_access_key": "a-secret-in-the-job-file"}
     project.write({"command": "sleep 600", "results": "local"}, "local.yaml")

@@ -122,11 +122,12 @@ def test_a_process_of_the_release_can_start_todays_background_controller(project
 
 def test_a_process_of_the_release_can_start_todays_watcher_of_a_flow_run(project, release, released):
     interrupt_in_release(project, released)
+    # These are the release's own names, which no renaming here changes.
     code = """
-from outhaul.flows.background import leave_minder
+from outhaul.flows.successors import leave_minder
 from outhaul.home import Home
 from outhaul.ledger.database import Ledger
-from outhaul.ledger.handle import Entry
+from outhaul.ledger.entry import Entry
 entry = Entry.find(Ledger(Home()), "last")
 print(flow_run := entry.flow_runs()[-1][0], flush=True)
 input()
