@@ -20,6 +20,7 @@ from outhaul.ledger.database import Ledger
 from outhaul.ledger.handle import ENDED, RunHandle
 from outhaul.ledger.locks import ControllerLock
 from outhaul.options import Options, request_for
+from outhaul.storage.errors import ResultsGone
 
 Count = Annotated[int, Field(ge=1)]
 
@@ -42,8 +43,12 @@ async def _run_to_end(session: FlowSession, lock: ControllerLock | None, only: s
             lock = await wait_for_control(handle)
             await session.ui_commands.look()
         while lock is not None:
-            async with session.controlling(lock, only) as run:
-                await conduct(run)
+            try:
+                async with session.controlling(lock, only) as run:
+                    await conduct(run)
+            except ResultsGone:
+                # The run is held, and its note says why.
+                break
             lock, outcome = None, run.state.outcome
             taken_over = outcome == "paused" and await session.ui_commands.wait_while_paused()
             if taken_over or handle.requests():

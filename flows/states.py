@@ -17,6 +17,7 @@ from outhaul.home import Home
 from outhaul.ledger.database import Ledger
 from outhaul.ledger.handle import ENDED, RunHandle
 from outhaul.ledger.notes import resume_command
+from outhaul.ledger.remarks import describe_remarks
 from outhaul.ledger.views import read_failures
 from outhaul.prefect_internals import SERVE_STOPPED
 
@@ -86,6 +87,7 @@ def _account(handle: RunHandle, outcome: str) -> str:
         reason = failure.reason.partition("\n")[0].rstrip(".")[:300]
         others = f" and {failure.jobs - 1:,} more" if failure.jobs > 1 else ""
         sentences.append(f"{failure.examples[0]}{others} {failure.state}: {reason}.")
+    sentences += describe_remarks(handle)
     if outcome not in ENDED:
         note = handle.record().get("note") or ""
         sentences.append(f"It is {outcome}{note and f', as {note}'}.")

@@ -1,26 +1,23 @@
 """Taking charge of a run, and leaving it in a state that the ledger tells truly."""
 
 import asyncio
-import json
 import shutil
-from collections.abc import AsyncIterator, Callable, Iterator
+from collections.abc import AsyncIterator
 from contextlib import AsyncExitStack, asynccontextmanager
-from functools import cache
 
 from outhaul.backends import open_backend
 from outhaul.backends.base import Context
 from outhaul.core.records import RunState
-from outhaul.core.vanished import fail_vanished
 from outhaul.engine.controller import Controller
+from outhaul.engine.index import write_index
 from outhaul.engine.step_lock import StepLock
 from outhaul.errors import OuthaulError, describe
 from outhaul.ledger.handle import ENDED, RunHandle
-from outhaul.ledger.remarks import read_remarks
 from outhaul.ledger.writer import RunWriter
 from outhaul.planning.environment import forget_environment, load_environment
 from outhaul.planning.recording import urls_file
 from outhaul.planning.targets import BlockStore, find_secrets, load_run_target, require_secrets
-from outhaul.storage.results import IndexRow, ResultStore
+from outhaul.storage.results import ResultStore
 
 
 @asynccontextmanager
@@ -62,6 +59,12 @@ async def _make_controller(
     store = ResultStore(handle.spec["results"], home, handle.id, handle.spec.get("history"))
     stack.callback(store.close)
     store.is_marked = any(writer.parts("mark"))
+    if (absence := store.absence()) and not stopping():
+        store.check_writable()
+        state.run.note = str(absence)
+        writer.store(state)
+        writer.end("held")
+        raise absence
     step_lock = StepLock(store, [step.name for step in steps])
     await step_lock.wait(handle, stopping)
     if step_lock.held and not store.is_marked:
@@ -91,12 +94,7 @@ async def _conclude(controller: Controller, outcome: RunState) -> None:
         outcome, state.run.note = "held", str(absence)
     elif controller.step_lock.held and (ran_its_course or not handle.is_overtaken()):
         try:
-            if ran_its_course and await asyncio.to_thread(_fail_vanished, controller):
-                outcome = "failed"
-                controller.writer.store(state)
-            await asyncio.to_thread(
-                controller.store.write_index, _index_rows(controller), _row_stays(controller)
-            )
+            await asyncio.to_thread(write_index, controller.writer, controller.store)
         except (OuthaulError, OSError) as error:
             if ran_its_course:
                 outcome = "held"
@@ -109,35 +107,3 @@ async def _conclude(controller: Controller, outcome: RunState) -> None:
         urls_file(handle).unlink(missing_ok=True)
         forget_environment(handle.ledger.home, handle.id)
         shutil.rmtree(handle.ledger.home.path / "runs" / handle.id / "plugins", ignore_errors=True)
-
-
-def _fail_vanished(controller: Controller) -> bool:
-    """Fail the jobs whose results someone has removed during the run, and say whether there are any."""
-    ids, state = controller.jobs.ids, controller.state
-    succeeded = [job for job in state.jobs if job.state == "succeeded"]
-    gone = controller.store.lacking([ids[job.index] for job in succeeded])
-    fail_vanished(state, [job for job in succeeded if ids[job.index] in gone])
-    return bool(gone)
-
-
-def _row_stays(controller: Controller) -> Callable[[str], bool]:
-    """Other steps may be another job file's, and a selection says nothing of the jobs that it left out."""
-    handle = controller.handle
-    steps = {step.name for step in controller.handle.steps}
-    moved = {old for _, kind, old in read_remarks(handle) if kind == "moved"}
-    has = cache(controller.store.has)
-
-    def stays(job: str) -> bool:
-        step = job.partition("/")[0]
-        if step in steps:
-            return handle.spec["partial"] and job not in moved
-        return has(step) or has(f".failed/{step}")
-
-    return stays
-
-
-def _index_rows(controller: Controller) -> Iterator[IndexRow]:
-    steps = controller.handle.steps
-    for job, step, values, state, folder in controller.writer.index():
-        params = dict(zip(steps[step].parameters, json.loads(values), strict=True))
-        yield IndexRow(job, params, state, job if state == "succeeded" else folder or "")

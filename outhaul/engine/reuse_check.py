@@ -49,6 +49,7 @@ class ReuseCheck:
 
     async def _reuse(self, jobs: Sequence[Job]) -> tuple[dict[int, str], dict[int, Exception]]:
         """The run that made each reused job's result, and why any other that was found cannot be had."""
+        self._store.require_present()
         steps = [self._jobs.step(job) for job in jobs]
         stored = await asyncio.to_thread(lambda: set(filter(self._finder.has_results, set(steps))))
         candidates = [job for job, step in zip(jobs, steps, strict=True) if step in stored]

@@ -149,8 +149,12 @@ class RunHandle:
         return self._select(self.ledger, clauses, self.key, storable(self.spec["results"]))
 
     def is_overtaken(self) -> bool:
-        """Whether a later run has delivered to the same results."""
-        return any("succeeded" in later.counts() for later in self.later_in_same_results())
+        """Whether a later run has delivered to one of the same steps in the same results."""
+        steps = {step.name for step in self.steps}
+        return any(
+            "succeeded" in later.counts() and any(step.name in steps for step in later.steps)
+            for later in self.later_in_same_results()
+        )
 
     def note(self, text: str) -> None:
         statement = "INSERT INTO notes (run, at, text) VALUES (?, ?, ?)"

@@ -23,6 +23,10 @@ class DestinationError(OuthaulError):
     """The place where results go cannot be read or written."""
 
 
+class ResultsGone(DestinationError):
+    """The folder that a run began to deliver to is no longer there."""
+
+
 def cause(error: BaseException) -> str:
     """Why an operation on a file failed, in a few words and without credentials."""
     if status := http_status(error):

@@ -21,7 +21,7 @@ from outhaul.storage.contents import FolderContents
 from outhaul.storage.deliveries import Delivery, Fetcher
 from outhaul.storage.destinations import open_destination
 from outhaul.storage.destinations.folder import Folder
-from outhaul.storage.errors import DestinationError, cause
+from outhaul.storage.errors import DestinationError, ResultsGone, cause
 from outhaul.storage.fetching import fetch
 from outhaul.storage.history import Remark
 from outhaul.storage.index import ForeignIndex, IndexRow, read_index, render_index
@@ -117,11 +117,11 @@ class ResultStore:
         self.is_marked = False
         self._destination.prune([self._mark, f"{BOOKKEEPING}/runs"] if self._destination.local else [])
 
-    def absence(self) -> DestinationError | None:
+    def absence(self) -> ResultsGone | None:
         """Why nothing may be written, if the folder that the run began in has gone."""
         if not self.is_marked or self._destination.exists(self._mark):
             return None
-        return DestinationError(
+        return ResultsGone(
             f"the results folder {self._shown[:-1]} was moved, deleted or unmounted during the run\n"
             "Put it back. If it is gone for good, let the run go on in a new one with: "
             f"mkdir -p {shlex.quote(self.location(self._mark))}"

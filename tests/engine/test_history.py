@@ -134,12 +134,15 @@ def test_a_run_can_go_on_without_a_results_folder_that_is_gone_for_good(study):
 
     os.system(run.note.rpartition("with: ")[2])
 
-    assert [job.state for job in study.resume().jobs] == ["failed", "succeeded"]
+    assert study.resume().remarks[0].startswith("Warning for first: its result was removed during the run")
     assert study.read("second/out") == "1\n2\n"
 
 
 def test_the_index_lists_no_result_that_was_removed_during_the_run(study):
     run = study.run(chain(f"rm -r {study.results}/first; echo 2 >> out"))
 
-    assert (run.state, run.jobs[0].reason) == ("failed", "its result was removed during the run")
-    assert [row["state"] for row in study.index().values()] == ["failed", "succeeded"]
+    assert run.remarks[0].startswith("Warning for first: its result was removed")
+    assert [(row["state"], row["folder"]) for row in study.index().values()] == [
+        ("removed", ""),
+        ("succeeded", "second"),
+    ]

@@ -159,10 +159,13 @@ def test_a_job_whose_checkpoint_is_out_of_reach_stays_paused(project, in_process
     eventually(ready.exists)
     ask(Home(), "last", "pause")
     project.finish(controller, expect=3)
-    away = project.results.rename(project.folder / "unmounted")
+    away = (project.results / ".checkpoints").rename(project.folder / "away")
 
     assert outhaul.resume().state == "paused"
 
-    shutil.rmtree(project.results)
+    away.rename(project.results / ".checkpoints")
+    away = project.results.rename(project.folder / "unmounted")
+    assert (outhaul.resume().state, project.results.exists()) == ("held", False)
+
     away.rename(project.results)
     assert outhaul.resume().ok

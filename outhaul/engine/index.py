@@ -1,0 +1,38 @@
+"""A run's rows in `index.csv`."""
+
+import json
+from collections.abc import Iterator
+from functools import cache
+
+from outhaul.ledger.remarks import read_remarks
+from outhaul.ledger.writer import RunWriter
+from outhaul.storage.history import Remark
+from outhaul.storage.results import IndexRow, ResultStore
+
+REMOVED = "its result was removed during the run. To make it again, run the file again."
+
+
+def write_index(writer: RunWriter, store: ResultStore) -> None:
+    handle = writer.handle
+    gone = store.lacking([job for job, _, _, state, _ in writer.index() if state == "succeeded"])
+    writer.save_remarks([Remark(job, "warning", REMOVED) for job in sorted(gone)])
+    steps = {step.name for step in handle.steps}
+    moved = {old for _, kind, old in read_remarks(handle) if kind == "moved"}
+    has = cache(store.has)
+
+    def rows() -> Iterator[IndexRow]:
+        for job, step, values, state, folder in writer.index():
+            params = dict(zip(handle.steps[step].parameters, json.loads(values), strict=True))
+            if job in gone:
+                yield IndexRow(job, params, "removed", "")
+            else:
+                yield IndexRow(job, params, state, job if state == "succeeded" else folder or "")
+
+    def stays(job: str) -> bool:
+        # Other steps may be another job file's, and a selection says nothing of the jobs that it left out.
+        step = job.partition("/")[0]
+        if step in steps:
+            return handle.spec["partial"] and job not in moved
+        return has(step) or has(f".failed/{step}")
+
+    store.write_index(rows(), stays)
