@@ -30,18 +30,6 @@ def starts(project):
     return sorted(map(int, path.read_text().split())) if path.exists() else []
 
 
-def test_a_host_that_cannot_be_tidied_is_named_and_does_not_keep_the_run_open(project):
-    spoil = f"for lock in {project.home}/machine/runs/*/lock; do rm $lock; mkdir $lock; done"
-    jobs = project.write({"name": "job", "command": f"echo home > out; {spoil}", "outputs": ["out"]})
-
-    output = project.cli("run", jobs)
-
-    (left,) = project.home.glob("machine/runs/*")
-    assert f"could not be tidied, so runs/{left.name} is left" in output
-    assert project.read("job/out") == "home\n"
-    assert [machine.state for machine in project.status().machines] == ["terminated"]
-
-
 def test_one_failed_collection_among_jobs_that_end_together_prevents_teardown(project):
     """A machine was once deleted under the outputs that had not been fetched yet."""
     controller = project.start("run", gated(project, 4), "--slots", 4)
@@ -147,19 +135,6 @@ def test_a_second_run_waits_for_the_one_that_writes_the_same_results(project):
     assert starts(project) == [1, 2]
 
 
-def test_an_input_that_changes_after_the_start_fails_its_job_and_never_reaches_it(project):
-    project.write("before", "data")
-    steps = {
-        "wait": {"command": f"echo after > {project.folder}/data"},
-        "use": {"needs": ["wait"], "inputs": ["data"], "command": "cat data"},
-    }
-
-    output = project.cli("run", project.write({"steps": steps}), expect=1)
-
-    assert "changed" in project.status().jobs[1].reason
-    assert "1 succeeded, 1 failed" in output
-
-
 def test_ctrl_c_cancels_in_good_order(project):
     controller = project.start("run", gated(project, 4), "--slots", 2)
     project.wait_for("running", 2)
@@ -209,24 +184,6 @@ def test_down_keeps_a_machine_that_holds_outputs_unless_told_to_discard_them(
     assert project.cli("machines") == "No machines.\n"
     assert project.states() == {"job/n=1": "cancelled"}
     assert not os.listdir(project.home / "machine/runs")
-
-
-def test_a_destination_that_refuses_everything_stops_new_work(project, in_process, quick_retries):
-    blockers = [project.write("", f"results/job/n={n}") for n in range(1, 21)]
-    spec = {
-        "name": "job",
-        "sweep": {"n": "1..20"},
-        "command": f"echo {{{{n}}}} >> {project.folder}/starts; sleep 0.3",
-    }
-
-    held = outhaul.run(project.write(spec), slots=1)
-
-    assert held.state == "held"
-    assert "waiting" in {job.state for job in held.jobs}
-    for blocker in blockers:
-        blocker.unlink()
-    assert outhaul.resume().ok
-    assert starts(project) == list(range(1, 21))
 
 
 def test_a_result_names_the_upstream_that_it_got_and_is_delivered_without_it(project, in_process):

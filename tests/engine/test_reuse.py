@@ -5,10 +5,7 @@ import csv
 
 import pytest
 
-import outhaul
 from tests.testbed import s3
-
-pytestmark = pytest.mark.slow
 
 SPEC = {
     "params": {"k": "1"},
@@ -38,17 +35,17 @@ def ran(run):
 
 
 @pytest.fixture
-def first(project, in_process):
-    project.write("ab", "data")
-    project.write("1", "tool/version")
-    assert ran(outhaul.run(project.write(SPEC))) == ["make", "use", "gather"]
+def first(study):
+    study.write("ab", "data")
+    study.write("1", "tool/version")
+    assert ran(study.run(SPEC)) == ["make", "use", "gather"]
 
 
-def test_a_dry_run_names_each_kind_of_change_and_starts_nothing(project, first):
+def test_a_dry_run_names_each_kind_of_change_and_starts_nothing(study, first):
     """Different inputs once shared one cached result."""
 
     def why(spec=SPEC, *flags):
-        return project.cli("run", project.write(spec), "--dry-run", *flags).splitlines()[0]
+        return study.cli("run", study.write(spec), "--dry-run", *flags).splitlines()[0]
 
     assert why(changed(command="true")) == "make  (its command changed)"
     assert why(changed(env={"E": "2"})) == "make  (its env changed)"
@@ -56,54 +53,55 @@ def test_a_dry_run_names_each_kind_of_change_and_starts_nothing(project, first):
     assert why(SPEC, "--set", "k=2").startswith("STEP")
     assert why(SPEC, "--force") == "make  (--force)"
     assert why(changed(retries=3, resources={"memory": "1GB"})).startswith("STEP")
-    project.write("2", "tool/version")
+    study.write("2", "tool/version")
     assert why() == "make  (its plugins changed)"
-    project.write("1", "tool/version")
-    project.write("xb", "data")
+    study.write("1", "tool/version")
+    study.write("xb", "data")
     assert why() == "make  (its inputs changed)"
-    assert len(project.cli("runs").splitlines()) == 2
+    assert len(study.cli("runs").splitlines()) == 2
 
 
-def test_later_steps_run_again_only_if_the_outputs_that_they_get_differ(project, first):
-    project.write("ab", "data")
-    assert ran(outhaul.run("jobs.yaml")) == []
-    project.write("ac", "data")
-    assert ran(outhaul.run("jobs.yaml")) == ["make"]
-    project.write("xc", "data")
-    assert ran(outhaul.run("jobs.yaml")) == ["make", "use", "gather"]
-    assert project.read("gather/all") == "x"
+def test_later_steps_run_again_only_if_the_outputs_that_they_get_differ(study, first):
+    study.write("ab", "data")
+    assert ran(study.run("jobs.yaml")) == []
+    study.write("ac", "data")
+    assert ran(study.run("jobs.yaml")) == ["make"]
+    study.write("xc", "data")
+    assert ran(study.run("jobs.yaml")) == ["make", "use", "gather"]
+    assert study.read("gather/all") == "x"
 
 
-def test_a_damaged_result_is_named_by_verify_and_made_again(project, first):
-    (project.results / "use/copy").write_text("b")
+def test_a_damaged_result_is_named_by_verify_and_made_again(study, first):
+    (study.results / "use/copy").write_text("b")
 
-    assert project.cli("verify", "last", expect=1).startswith("use: copy")
+    assert study.cli("verify", "last", expect=1).startswith("use: copy")
 
-    assert ran(outhaul.run("jobs.yaml")) == ["use"]
-    assert project.read("use/copy") == "a"
+    assert ran(study.run("jobs.yaml")) == ["use"]
+    assert study.read("use/copy") == "a"
 
 
-def test_a_failed_attempt_leaves_the_older_result_in_place(project, first):
-    run = outhaul.run(project.write(changed(command="echo new > out; false")))
+def test_a_failed_attempt_leaves_the_older_result_in_place(study, first):
+    run = study.run(changed(command="echo new > out; false"))
 
     assert [job.state for job in run.jobs] == ["failed", "skipped", "skipped"]
-    assert project.read("make/out") == "a"
+    assert study.read("make/out") == "a"
 
 
-def test_a_trial_of_some_jobs_keeps_the_others_in_the_index(project, in_process):
+def test_a_trial_of_some_jobs_keeps_the_others_in_the_index(study):
     def index():
-        with open(project.results / "index.csv", newline="") as file:
+        with open(study.results / "index.csv", newline="") as file:
             return {row["id"]: row["state"] for row in csv.DictReader(file)}
 
-    outhaul.run(project.write({"name": "job", "sweep": {"n": "1..3"}, "command": "test {{n}} != 3"}))
-    assert [job.id for job in outhaul.run("jobs.yaml", where={"n": 2}).jobs] == ["job/n=2"]
+    study.run({"name": "job", "sweep": {"n": "1..3"}, "command": "test {{n}} != 3"})
+    assert [job.id for job in study.run("jobs.yaml", where={"n": 2}).jobs] == ["job/n=2"]
     assert index() == {"job/n=1": "succeeded", "job/n=2": "succeeded", "job/n=3": "failed"}
 
-    outhaul.run(project.write({"name": "job", "sweep": {"n": "1..1"}, "command": "test {{n}} != 3"}))
+    study.run({"name": "job", "sweep": {"n": "1..1"}, "command": "test {{n}} != 3"})
     assert index() == {"job/n=1": "succeeded"}
-    assert (project.results / "job/n=2/outhaul.json").exists()
+    assert (study.results / "job/n=2/outhaul.json").exists()
 
 
+@pytest.mark.slow
 def test_inputs_and_results_in_s3_are_verified_and_reused(project, monkeypatch):
     with s3.start() as bed:
         for name, value in bed.env.items():
