@@ -162,7 +162,7 @@ class Site(ABC):
         """
 
     @abstractmethod
-    async def submit(self, orders: Sequence[AttemptSpec]) -> Mapping[int, str]:
+    async def submit(self, specs: Sequence[AttemptSpec]) -> Mapping[int, str]:
         """Send the inputs that the site lacks, and queue the attempts. Sent twice, an attempt starts once.
 
         It waits out an outage. It returns the attempts that were not sent, and never will be, because an

@@ -40,10 +40,10 @@ class Attempt:
     thread may be busy with its files, and requests wait for that thread.
     """
 
-    def __init__(self, supervisor: Supervisor, order: AttemptSpec, devices: Sequence[str]) -> None:
+    def __init__(self, supervisor: Supervisor, spec: AttemptSpec, devices: Sequence[str]) -> None:
         self._supervisor = supervisor
         self._layout = supervisor.layout
-        self.order = order
+        self.spec = spec
         self._devices = devices
         self._input_time = files.input_time(time.time())
         self._logs: list[Log] = []
@@ -71,11 +71,11 @@ class Attempt:
     # Starting
 
     def begin(self) -> None:
-        order = self.order
-        prepare = partial(files.prepare, self._layout, order, self._input_time)
+        spec = self.spec
+        prepare = partial(files.prepare, self._layout, spec, self._input_time)
         try:
-            self._supervisor.folders.make(order.attempt)
-            if files.is_slow_to_prepare(order):
+            self._supervisor.folders.make(spec.attempt)
+            if files.is_slow_to_prepare(spec):
                 self._supervisor.loop.in_thread(prepare, self._prepared)
                 return
             prepare()
@@ -85,7 +85,7 @@ class Attempt:
             self._prepared(None)
 
     def _prepared(self, error: Exception | None) -> None:
-        supervisor, attempt, restore = self._supervisor, self.order.attempt, self.order.restore
+        supervisor, attempt, restore = self._supervisor, self.spec.attempt, self.spec.restore
         if attempt not in supervisor.journal.history.open:
             supervisor.abandon(self)
             return
@@ -108,22 +108,22 @@ class Attempt:
             supervisor.report(Started(attempt, now))
 
     def _spawn(self) -> bool:
-        supervisor, order = self._supervisor, self.order
+        supervisor, spec = self._supervisor, self.spec
         now = time.monotonic()
         supervisor.kernel_kills.look(now)
         stdout, stderr = self._logs
         try:
-            self.pid = supervisor.launcher.spawn(order, self._devices, stdout.descriptor, stderr.descriptor)
+            self.pid = supervisor.launcher.spawn(spec, self._devices, stdout.descriptor, stderr.descriptor)
         except CannotStart as error:
             self._end(Verdict("failed", str(error), error.exit_code))
             return False
         except (OSError, ValueError) as error:
             self._end(Verdict("failed", f"cannot start the command: {explain(error)}"))
             return False
-        supervisor.trees.leaders[self.pid] = order.attempt
+        supervisor.trees.leaders[self.pid] = spec.attempt
         self._spawned = self._running_since = now
         self._status, self._request, self._on_record = None, None, False
-        self._snapshot_due = self._seconds + ((order.checkpoint and order.checkpoint.every) or float("inf"))
+        self._snapshot_due = self._seconds + ((spec.checkpoint and spec.checkpoint.every) or float("inf"))
         supervisor.look_within(_FIRST_LOOK)
         return True
 
@@ -143,19 +143,19 @@ class Attempt:
     def pause(self) -> None:
         self._pausing = True
         if self.frozen:
-            self._supervisor.report(Frozen(self.order.attempt, True))
+            self._supervisor.report(Frozen(self.spec.attempt, True))
         self._supervisor.look_within(0)
 
     def thaw(self) -> None:
-        if self.order.checkpoint or self._status is not None:
+        if self.spec.checkpoint or self._status is not None:
             # The signal cannot be taken back, but what it brings can be treated as a snapshot.
             self._pausing = False
             return
         self._let_go()
-        self._supervisor.report(Frozen(self.order.attempt, False))
+        self._supervisor.report(Frozen(self.spec.attempt, False))
 
     def snapshot(self) -> None:
-        if self.order.checkpoint and not self._request:
+        if self.spec.checkpoint and not self._request:
             self._snapshot_due = 0.0
             self._supervisor.look_within(0)
 
@@ -178,26 +178,26 @@ class Attempt:
         living = [process for process in tree if not process.dead]
         if self._status is not None:
             return self._sweep(tree, now)
-        order, elapsed = self.order, self._elapsed(now)
-        if not self._on_record and (now - self._spawned >= _FIRST_LOOK or order.checkpoint):
+        spec, elapsed = self.spec, self._elapsed(now)
+        if not self._on_record and (now - self._spawned >= _FIRST_LOOK or spec.checkpoint):
             self._record(tree)
         self._measure(living)
-        waits = [0.1 if order.shape.memory else max(0.1, min(1.0, (now - self._spawned) / 2))]
+        waits = [0.1 if spec.shape.memory else max(0.1, min(1.0, (now - self._spawned) / 2))]
         if self._request:
             if now >= self._grace_ends:
                 self.kill(*self._no_checkpoint("it did not stop within its grace time"), gently=False)
-        elif order.time is not None and not self.frozen:
-            waits.append(order.time - elapsed)
-            if elapsed >= order.time:
+        elif spec.time is not None and not self.frozen:
+            waits.append(spec.time - elapsed)
+            if elapsed >= spec.time:
                 self.kill("time", "time limit exceeded")
         if self._verdict:
             self._strike(living, now)
             return SOON
         if elapsed >= self._snapshot_due and not self._request and not self._pausing:
             self._postpone_unheard_snapshot(living, elapsed)
-        if order.checkpoint and (self._request or self._pausing or elapsed >= self._snapshot_due):
+        if spec.checkpoint and (self._request or self._pausing or elapsed >= self._snapshot_due):
             if not self._request:
-                self._request, self._grace_ends = Request(order.checkpoint, now), now + order.checkpoint.grace
+                self._request, self._grace_ends = Request(spec.checkpoint, now), now + spec.checkpoint.grace
             self._request.advance(tree, now)
             return SOON
         if self._pausing and not self.frozen:
@@ -207,18 +207,18 @@ class Attempt:
 
     def _postpone_unheard_snapshot(self, tree: Sequence[Process], elapsed: float) -> None:
         """The signal would kill a job that has no handler yet, and gain nothing."""
-        checkpoint = self.order.checkpoint
+        checkpoint = self.spec.checkpoint
         if checkpoint and not is_heard(checkpoint, tree):
             self._snapshot_due = elapsed + 0.25
             self._postponements += 1
             if self._postponements == 40:
-                text = f"{self.order.job} takes no snapshot until it handles the signal {checkpoint.signal}"
+                text = f"{self.spec.job} takes no snapshot until it handles the signal {checkpoint.signal}"
                 self._supervisor.report(Notice(text))
 
     def _record(self, tree: Sequence[Process]) -> None:
         """It has lasted, so make its logs easy to follow and its processes easy for a new runner to find."""
         self._on_record = True
-        attempt, journal = self.order.attempt, self._supervisor.journal
+        attempt, journal = self.spec.attempt, self._supervisor.journal
         for name, log in zip(LOGS, self._logs):
             log.rename(self._layout.log(attempt, name))
         start = journal.history.open.get(attempt)
@@ -227,7 +227,7 @@ class Attempt:
                 journal.note("start", (attempt, start._replace(pid=process.pid, born=process.born)))
 
     def _measure(self, tree: Sequence[Process]) -> None:
-        used, limit = sum(process.resident for process in tree), self.order.shape.memory
+        used, limit = sum(process.resident for process in tree), self.spec.shape.memory
         if limit and used > limit:
             used = proportional_size(tree)
             if used > limit:
@@ -250,7 +250,7 @@ class Attempt:
         if tree and not fresh:
             self.frozen = True
             self._stop_clock(now)
-            self._supervisor.report(Frozen(self.order.attempt, True))
+            self._supervisor.report(Frozen(self.spec.attempt, True))
 
     # Ending
 
@@ -269,7 +269,7 @@ class Attempt:
         """A machine that shuts down signals everything, and the job may hear of it before the runner."""
         if not self._status or self._verdict or self._request:
             return False
-        code, checkpoint = exit_code(self._status), self.order.checkpoint
+        code, checkpoint = exit_code(self._status), self.spec.checkpoint
         return code - 128 in (signal.SIGTERM, signal.SIGHUP) or bool(
             checkpoint and code == checkpoint.exit_code
         )
@@ -298,7 +298,7 @@ class Attempt:
         return "lost", f"stopped for a snapshot, and left no checkpoint: {why}"
 
     def _judge(self) -> None:
-        supervisor, status, checkpoint = self._supervisor, self._status or 0, self.order.checkpoint
+        supervisor, status, checkpoint = self._supervisor, self._status or 0, self.spec.checkpoint
         del supervisor.trees.leaders[self.pid]
         self.pid = 0
         code = self._true_code()
@@ -309,7 +309,7 @@ class Attempt:
         if self._request and checkpoint and code == checkpoint.exit_code:
             logs, number = [log.path for log in self._logs], None if self._pausing else self._snapshots + 1
             supervisor.loop.in_thread(
-                partial(save_checkpoint, self._layout, self.order, logs, number), self._saved
+                partial(save_checkpoint, self._layout, self.spec, logs, number), self._saved
             )
         elif supervisor.stopping:
             self._end(Verdict("lost", supervisor.stopping))
@@ -321,17 +321,17 @@ class Attempt:
             self._end(Verdict("failed", how if supervisor.check_disk() else f"{how}; {DISK_FULL}", code))
 
     def _saved(self, saved: Saved | Exception) -> None:
-        supervisor, order = self._supervisor, self.order
+        supervisor, spec = self._supervisor, self.spec
         if isinstance(saved, Exception):
             self._end(self._verdict or Verdict(*self._no_checkpoint(explain(saved)), self._true_code()))
             return
         if saved.copied:
             self._snapshots += 1
-            snapshot = Snapshot(order.attempt, self._snapshots, self._seconds, saved.files)
+            snapshot = Snapshot(spec.attempt, self._snapshots, self._seconds, saved.files)
             supervisor.journal.note("snapshot", snapshot)
             supervisor.report(snapshot)
         elif saved.problem:
-            supervisor.report(Notice(f"{order.job} goes on without a new snapshot: {saved.problem}"))
+            supervisor.report(Notice(f"{spec.job} goes on without a new snapshot: {saved.problem}"))
         if self._verdict:
             self._end(self._verdict)
         elif self._pausing:
@@ -342,7 +342,7 @@ class Attempt:
 
     def _leave_slot(self, *, succeeded: bool = False) -> list[str | None]:
         """Return where each log is, unless it is empty."""
-        supervisor, attempt = self._supervisor, self.order.attempt
+        supervisor, attempt = self._supervisor, self.spec.attempt
         paths: list[str | None] = [None, None]
         # A process that is left would write to the next job's logs, or in its folder.
         reusable = self._alone and supervisor.trees.adopting
@@ -361,7 +361,7 @@ class Attempt:
 
     def _list(self, verdict: Verdict, logs: list[str | None]) -> None:
         input_time = self._input_time if self._spawned else None
-        arguments = self._layout, self.order, verdict, logs, input_time, self._supervisor.secrets
+        arguments = self._layout, self.spec, verdict, logs, input_time, self._supervisor.secrets
         try:
             remains = list_remains(*arguments, quick=True)
         except files.TooSlow:
@@ -374,4 +374,4 @@ class Attempt:
             remains = Remains(Verdict("failed", f"cannot list the job's files: {explain(remains)}"))
         verdict, listed, tail = remains
         times = self.started, self._ended or time.time(), self._seconds
-        self._supervisor.finish(self, Ended(self.order.attempt, *verdict, *times, self._peak, listed, tail))
+        self._supervisor.finish(self, Ended(self.spec.attempt, *verdict, *times, self._peak, listed, tail))

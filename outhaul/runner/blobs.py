@@ -12,8 +12,8 @@ from .layout import Layout, free_bytes, remove
 _MOST_SPENT = 20_000
 
 
-def _sizes(order: AttemptSpec) -> dict[str, int]:
-    return {entry.key: entry.size for entry in (*order.inputs, *order.restore) if entry.key}
+def _sizes(spec: AttemptSpec) -> dict[str, int]:
+    return {entry.key: entry.size for entry in (*spec.inputs, *spec.restore) if entry.key}
 
 
 class Blobs:
@@ -23,20 +23,20 @@ class Blobs:
         self._spent: OrderedDict[str, int] = OrderedDict()
         self._spent_bytes = 0
 
-    def lacking(self, order: AttemptSpec) -> list[str]:
+    def lacking(self, spec: AttemptSpec) -> list[str]:
         return [
             key
-            for key in _sizes(order)
+            for key in _sizes(spec)
             if key not in self._users and not os.path.exists(self._layout.blob(key))
         ]
 
-    def hold(self, order: AttemptSpec) -> None:
-        for key in _sizes(order):
+    def hold(self, spec: AttemptSpec) -> None:
+        for key in _sizes(spec):
             self._users[key] += 1
             self._spent_bytes -= self._spent.pop(key, 0)
 
-    def release(self, order: AttemptSpec) -> None:
-        for key, size in _sizes(order).items():
+    def release(self, spec: AttemptSpec) -> None:
+        for key, size in _sizes(spec).items():
             self._users[key] -= 1
             if not self._users[key]:
                 del self._users[key]

@@ -51,7 +51,7 @@ def describe_end(code: int, *, signalled: bool = False) -> str:
 
 def list_remains(
     layout: Layout,
-    order: AttemptSpec,
+    spec: AttemptSpec,
     verdict: Verdict,
     logs: Sequence[str | None],
     input_time: int | None,
@@ -60,27 +60,27 @@ def list_remains(
     quick: bool = False,
 ) -> Remains:
     """`input_time` is None if the command never ran. With `quick`, it may raise `TooSlow`."""
-    listing = files.Listing(layout.job(order.attempt), quick=quick)
+    listing = files.Listing(layout.job(spec.attempt), quick=quick)
     if verdict is SUCCEEDED:
         try:
-            missing = listing.add_declared(order.outputs)
+            missing = listing.add_declared(spec.outputs)
             if missing:
                 verdict = Verdict("failed", f"missing output: {missing}", 0)
         except (files.Unlistable, RecursionError, ValueError) as error:
             verdict = Verdict("failed", explain(error), 0)
     if verdict is not SUCCEEDED and input_time is not None:
-        listing.add_leftovers(order.outputs, input_time)
+        listing.add_leftovers(spec.outputs, input_time)
     for name, path in zip(LOGS, logs):
         listing.add_log(name, path)
     tail = files.tail_of(logs[1], secrets) if logs[1] and verdict is not SUCCEEDED else ""
     return Remains(verdict, list(listing.files.values()), tail)
 
 
-def save_checkpoint(layout: Layout, order: AttemptSpec, logs: Sequence[str], snapshot: int | None) -> Saved:
+def save_checkpoint(layout: Layout, spec: AttemptSpec, logs: Sequence[str], snapshot: int | None) -> Saved:
     """List the checkpoint, and copy it aside if it is to be a snapshot. Raises `Unlistable`."""
-    assert order.checkpoint
-    listing = files.Listing(layout.job(order.attempt))
-    missing = listing.add_declared((path, False) for path in order.checkpoint.paths)
+    assert spec.checkpoint
+    listing = files.Listing(layout.job(spec.attempt))
+    missing = listing.add_declared((path, False) for path in spec.checkpoint.paths)
     if missing:
         raise files.Unlistable(f"{missing} is missing")
     for name, path in zip(LOGS, logs):
@@ -90,9 +90,9 @@ def save_checkpoint(layout: Layout, order: AttemptSpec, logs: Sequence[str], sna
         return Saved(saved)
     try:
         # The one before this stays, because it may be on its way home.
-        remove(layout.snapshot(order.attempt, snapshot - 2))
-        files.copy_snapshot(layout, order.attempt, snapshot, saved)
+        remove(layout.snapshot(spec.attempt, snapshot - 2))
+        files.copy_snapshot(layout, spec.attempt, snapshot, saved)
     except OSError as error:
-        remove(layout.snapshot(order.attempt, snapshot))
+        remove(layout.snapshot(spec.attempt, snapshot))
         return Saved(saved, problem=explain(error))
     return Saved(saved, copied=True)

@@ -62,19 +62,19 @@ def _inside(folder: str, name: str) -> str:
     return f"{folder}/{name}"
 
 
-def is_slow_to_prepare(order: AttemptSpec) -> bool:
-    if not (order.inputs or order.restore):
+def is_slow_to_prepare(spec: AttemptSpec) -> bool:
+    if not (spec.inputs or spec.restore):
         return False
-    return sum(entry.size + FILE_COST for entry in (*order.inputs, *order.restore)) > QUICK_BYTES
+    return sum(entry.size + FILE_COST for entry in (*spec.inputs, *spec.restore)) > QUICK_BYTES
 
 
-def prepare(layout: Layout, order: AttemptSpec, stamp: int) -> None:
-    folder = layout.job(order.attempt)
-    if order.inputs or order.restore:
-        entries = {_inside(folder, entry.name): entry for entry in order.inputs}
-        for entry in order.restore:
+def prepare(layout: Layout, spec: AttemptSpec, stamp: int) -> None:
+    folder = layout.job(spec.attempt)
+    if spec.inputs or spec.restore:
+        entries = {_inside(folder, entry.name): entry for entry in spec.inputs}
+        for entry in spec.restore:
             log = entry.name in LOGS
-            path = layout.log(order.attempt, entry.name) if log else _inside(folder, own_name(entry.name))
+            path = layout.log(spec.attempt, entry.name) if log else _inside(folder, own_name(entry.name))
             entries[path] = entry
         for parent in {os.path.dirname(path) if entry.key else path for path, entry in entries.items()}:
             if parent != folder:
@@ -83,7 +83,7 @@ def prepare(layout: Layout, order: AttemptSpec, stamp: int) -> None:
             if entry.key:
                 copy(layout.blob(entry.key), path, entry.executable)
                 os.utime(path, (stamp, stamp))
-    for path, _ in order.outputs:
+    for path, _ in spec.outputs:
         if "/" in path:
             parents = path.rstrip("/").split("/")[:-1]
             while any("*" in part or "?" in part for part in parents):

@@ -67,18 +67,18 @@ class Launcher:
             self._base["CUDA_VISIBLE_DEVICES"] = ""
         self._shells: dict[str, str] = {}
 
-    def spawn(self, order: AttemptSpec, devices: Sequence[str], stdout: int, stderr: int) -> int:
+    def spawn(self, spec: AttemptSpec, devices: Sequence[str], stdout: int, stderr: int) -> int:
         """Start the command in its folder, as the leader of a new session, and return its pid."""
-        folder = self._layout.job(order.attempt)
-        environment = self._environment(order, folder, devices)
+        folder = self._layout.job(spec.attempt)
+        environment = self._environment(spec, folder, devices)
         # Before Python 3.13, posix_spawn can only inherit its folder.
         os.chdir(folder)
         try:
-            if isinstance(order.command, str):
-                script = shell_prefix(order.checkpoint) + order.command if order.checkpoint else order.command
-                program, argv = self._shell(order.shell), [order.shell, *SHELL_OPTIONS[order.shell], script]
+            if isinstance(spec.command, str):
+                script = shell_prefix(spec.checkpoint) + spec.command if spec.checkpoint else spec.command
+                program, argv = self._shell(spec.shell), [spec.shell, *SHELL_OPTIONS[spec.shell], script]
             else:
-                argv = list(order.command)
+                argv = list(spec.command)
                 program = find_program(argv[0], os.get_exec_path(environment))
             try:
                 return self._spawn(program, argv, environment, stdout, stderr)
@@ -127,19 +127,19 @@ class Launcher:
             self._shells[name] = find_program(name, [*folders, "/bin", "/usr/bin"])
         return self._shells[name]
 
-    def _environment(self, order: AttemptSpec, folder: str, devices: Sequence[str]) -> dict[str, str]:
-        environment = {**self._base, **order.env}
-        for name in reversed(list(order.plugins)):
-            add_plugin(environment, name, order.plugins[name])
-        for name in order.secrets:
+    def _environment(self, spec: AttemptSpec, folder: str, devices: Sequence[str]) -> dict[str, str]:
+        environment = {**self._base, **spec.env}
+        for name in reversed(list(spec.plugins)):
+            add_plugin(environment, name, spec.plugins[name])
+        for name in spec.secrets:
             if name not in self._secrets:
                 raise CannotStart(f"the secret {name} has no value")
             environment[name] = self._secrets[name]
         if devices:
             environment["CUDA_VISIBLE_DEVICES"] = ",".join(devices)
         environment["PWD"] = folder
-        environment["OUTHAUL_JOB"] = order.job
-        environment["OUTHAUL_ATTEMPT"] = str(order.number)
-        environment["OUTHAUL_CORES"] = str(order.shape.cores)
-        environment[MARK] = f"{self._layout.mark}{order.attempt}"
+        environment["OUTHAUL_JOB"] = spec.job
+        environment["OUTHAUL_ATTEMPT"] = str(spec.number)
+        environment["OUTHAUL_CORES"] = str(spec.shape.cores)
+        environment[MARK] = f"{self._layout.mark}{spec.attempt}"
         return environment

@@ -43,19 +43,19 @@ class Queue:
         self.capacity = Shape(cores, memory, len(gpus))
         self._gpus = gpus
 
-    def add(self, order: AttemptSpec) -> None:
-        self.waiting[order.attempt] = order
-        if order.shape not in self._by_shape:
-            self._by_shape[order.shape] = OrderedDict()
-        self._by_shape[order.shape][order.attempt] = None
+    def add(self, spec: AttemptSpec) -> None:
+        self.waiting[spec.attempt] = spec
+        if spec.shape not in self._by_shape:
+            self._by_shape[spec.shape] = OrderedDict()
+        self._by_shape[spec.shape][spec.attempt] = None
 
     def remove(self, attempt: int) -> AttemptSpec:
-        order = self.waiting.pop(attempt)
-        alike = self._by_shape[order.shape]
+        spec = self.waiting.pop(attempt)
+        alike = self._by_shape[spec.shape]
         del alike[attempt]
         if not alike:
-            del self._by_shape[order.shape]
-        return order
+            del self._by_shape[spec.shape]
+        return spec
 
     def take(self) -> tuple[AttemptSpec, Sequence[str]] | None:
         """The next attempt that can start now, and its GPUs."""
@@ -70,12 +70,12 @@ class Queue:
         reserved = [first.shape, *(self._claims[attempt].shape for attempt in self._passers)]
         spare = [max(0, total - sum(used)) for total, *used in zip(self.capacity, *reserved)]
         for shape, alike in self._by_shape.items():
-            order = self.waiting[next(iter(alike))]
+            spec = self.waiting[next(iter(alike))]
             harmless = all(needed <= left for needed, left in zip(shape, spare))
-            if (harmless or self._passes < 2 * self.capacity.cores) and self._claim(order):
-                self._passers.append(order.attempt)
+            if (harmless or self._passes < 2 * self.capacity.cores) and self._claim(spec):
+                self._passers.append(spec.attempt)
                 self._passes += not harmless
-                return self._leave(order)
+                return self._leave(spec)
         return None
 
     def release(self, attempt: int) -> None:
@@ -85,11 +85,11 @@ class Queue:
         for descriptor in devices.values():
             os.close(descriptor)
 
-    def _leave(self, order: AttemptSpec) -> tuple[AttemptSpec, Sequence[str]]:
-        return self.remove(order.attempt), list(self._claims[order.attempt].devices)
+    def _leave(self, spec: AttemptSpec) -> tuple[AttemptSpec, Sequence[str]]:
+        return self.remove(spec.attempt), list(self._claims[spec.attempt].devices)
 
-    def _claim(self, order: AttemptSpec) -> bool:
-        shape = order.shape
+    def _claim(self, spec: AttemptSpec) -> bool:
+        shape = spec.shape
         # Alone, anything starts: a later controller may have asked for fewer slots.
         if self._claims and (
             self._cores + shape.cores > self.capacity.cores
@@ -101,7 +101,7 @@ class Queue:
             for descriptor in devices.values():
                 os.close(descriptor)
             return False
-        self._claims[order.attempt] = Claim(shape, devices)
+        self._claims[spec.attempt] = Claim(shape, devices)
         self._cores += shape.cores
         self._memory += shape.memory
         return True

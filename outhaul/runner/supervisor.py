@@ -1,9 +1,9 @@
-"""Orders in, reports out.
+"""Attempts in, reports out.
 
     loop = Loop()
     supervisor = Supervisor(Layout(root, machine), loop, reports.append)
     supervisor.configure(Settings(run, slots))
-    supervisor.submit(orders)  # with their inputs already at `layout.blob(key)`
+    supervisor.submit(specs)  # with their inputs already at `layout.blob(key)`
     while supervisor.busy:
         loop.turn()
 
@@ -94,12 +94,10 @@ class Supervisor:
         self.secrets = self.secrets | set(settings.secrets.values())
         self.queue.resize(settings.slots or machine.cores(), machine.memory(), gpus)
         allow_open_logs(self.queue.capacity.cores)
-        self._withdraw(
-            [order.attempt for order in self.queue.waiting.values() if order.shape.gpus > len(gpus)]
-        )
+        self._withdraw([spec.attempt for spec in self.queue.waiting.values() if spec.shape.gpus > len(gpus)])
         self.fill()
 
-    def submit(self, orders: Iterable[AttemptSpec]) -> tuple[dict[int, list[str]], dict[int, str]]:
+    def submit(self, specs: Iterable[AttemptSpec]) -> tuple[dict[int, list[str]], dict[int, str]]:
         """Queue the attempts that are new. Others were not taken, and come back in two mappings.
 
         The first has the keys of the blobs that an attempt lacks; it can be sent again. The second has the
@@ -108,29 +106,29 @@ class Supervisor:
         lacking, refused = {}, {}
         taken: dict[int, AttemptSpec] = {}
         capacity = self.queue.capacity
-        for order in orders:
-            if self._history.knows(order.attempt):
+        for spec in specs:
+            if self._history.knows(spec.attempt):
                 continue
-            if order.shape.cores > capacity.cores or order.shape.gpus > capacity.gpus:
-                refused[order.attempt] = (
+            if spec.shape.cores > capacity.cores or spec.shape.gpus > capacity.gpus:
+                refused[spec.attempt] = (
                     f"the machine has only {capacity.cores} cores and {capacity.gpus} GPUs"
                 )
             elif len(self.queue.waiting) + len(taken) >= MOST_WAITING:
-                refused[order.attempt] = "the machine's queue is full"
-            elif (order.inputs or order.restore) and (keys := self._blobs.lacking(order)):
-                lacking[order.attempt] = keys
+                refused[spec.attempt] = "the machine's queue is full"
+            elif (spec.inputs or spec.restore) and (keys := self._blobs.lacking(spec)):
+                lacking[spec.attempt] = keys
             else:
-                taken[order.attempt] = order
+                taken[spec.attempt] = spec
         try:
             if taken:
                 self.journal.accept(list(taken))
         except OSError as error:
             refused.update(dict.fromkeys(taken, f"cannot record the job: {explain(error)}"))
             return lacking, refused
-        for order in taken.values():
-            if order.inputs or order.restore:
-                self._blobs.hold(order)
-            self.queue.add(order)
+        for spec in taken.values():
+            if spec.inputs or spec.restore:
+                self._blobs.hold(spec)
+            self.queue.add(spec)
         self.fill()
         return lacking, refused
 
@@ -262,7 +260,7 @@ class Supervisor:
 
     def abandon(self, attempt: Attempt) -> None:
         """It was withdrawn while its inputs were being copied."""
-        number = attempt.order.attempt
+        number = attempt.spec.attempt
         self._leave(attempt)
         self.queue.release(number)
         self.folders.delete([self.layout.job(number), *(self.layout.log(number, name) for name in LOGS)])
@@ -283,10 +281,10 @@ class Supervisor:
             work()
 
     def _leave(self, attempt: Attempt) -> None:
-        order = attempt.order
-        del self._active[order.attempt]
-        if order.inputs or order.restore:
-            self._blobs.release(order)
+        spec = attempt.spec
+        del self._active[spec.attempt]
+        if spec.inputs or spec.restore:
+            self._blobs.release(spec)
 
     def _withdraw(self, attempts: Sequence[int]) -> None:
         """Those that have not started never will."""

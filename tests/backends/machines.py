@@ -8,7 +8,7 @@ from outhaul.backends.base import Context, Ended
 from outhaul.home import Home, write_private
 from outhaul.spec.targets import KINDS
 from outhaul.values import STDOUT, FileRef, Offer, Shape
-from tests.backends.support import order
+from tests.backends.support import make_spec
 
 RUN = "trial-0001"
 
@@ -78,5 +78,5 @@ async def outputs(site, attempts):
 
 
 async def run(site, command, attempt=1):
-    assert await site.submit([order(attempt, command)]) == {}
+    assert await site.submit([make_spec(attempt, command)]) == {}
     return (await outputs(site, [attempt]))[0]

@@ -17,7 +17,7 @@ async def eventually(condition, what="a condition", seconds=120):
     return value
 
 
-def order(attempt, command, *, outputs=(), **fields):
+def make_spec(attempt, command, *, outputs=(), **fields):
     defaults = {
         "job": f"step/{attempt}",
         "number": 1,

@@ -9,7 +9,7 @@ from outhaul.backends.base import Context, Ended
 from outhaul.home import Home
 from outhaul.spec.targets.local import LocalTarget
 from outhaul.values import FileRef
-from tests.runner.rig import order
+from tests.runner.rig import make_spec
 
 
 def test_the_offer_has_the_slots_asked_for_and_the_visible_gpus(tmp_path):
@@ -29,7 +29,7 @@ def test_a_local_job_inherits_the_environment_of_the_run_and_not_of_the_process(
         site = backend.site("run-1", (await backend.survey())[0], {}, print)
         try:
             await site.provision([])
-            await site.submit([order(1, 'echo "$OF_THE_RUN${OF_THE_PROCESS-}"')])
+            await site.submit([make_spec(1, 'echo "$OF_THE_RUN${OF_THE_PROCESS-}"')])
             async with aclosing(site.watch()) as watch:
                 async for reports in watch:
                     if isinstance(reports[-1], Ended):

@@ -23,7 +23,7 @@ from tests.testbed.processes import eventually
 PYTHON = os.environ.get("OUTHAUL_TEST_RUNNER_PYTHON", sys.executable)
 
 
-def order(attempt, command, *, outputs=(), cores=1, memory=0, gpus=0, **fields):
+def make_spec(attempt, command, *, outputs=(), cores=1, memory=0, gpus=0, **fields):
     outputs = tuple(Output(output) if isinstance(output, str) else output for output in outputs)
     shape = Shape(cores, memory, gpus)
     plain = AttemptSpec(
@@ -144,8 +144,8 @@ class Rig:
         async for batch in site.watch():
             reports.extend(batch)
 
-    def submit(self, *orders):
-        assert self.do(self.site.submit(orders)) == {}
+    def submit(self, *specs):
+        assert self.do(self.site.submit(specs)) == {}
 
     def signal(self, verb, *attempts):
         self.site.signal(attempts, verb)

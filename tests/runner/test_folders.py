@@ -8,7 +8,7 @@ import pytest
 
 from outhaul.runner.folders import Folders
 from outhaul.runner.layout import Layout
-from tests.runner.rig import Rig, order
+from tests.runner.rig import Rig, make_spec
 
 
 class AtOnce:
@@ -82,7 +82,7 @@ def test_nothing_is_emptied_through_a_link(folders, jobs, tmp_path):
 def test_each_of_many_tiny_jobs_starts_in_an_empty_folder_of_its_own(tmp_path):
     command = 'found=$(ls -A); echo "$(pwd -P)$found" > out; : > scratch'
     with Rig(tmp_path).connect(slots=2) as rig:
-        rig.submit(*(order(n, command, shell="sh", outputs=["out"]) for n in range(1, 201)))
+        rig.submit(*(make_spec(n, command, shell="sh", outputs=["out"]) for n in range(1, 201)))
         for n in range(1, 201):
             assert Path(rig.contents(rig.ended(n))["out"].decode().strip()) == rig.run_folder / f"jobs/{n}"
             rig.site.forget([n])
@@ -104,13 +104,13 @@ def test_where_a_process_can_get_away_its_folder_and_logs_go_to_no_other_job(tmp
     leave = f'setsid flock {lock} sh -c "$STRAY" & until [ -e left ]; do :; done'
     with Rig(tmp_path, prefix=[sys.executable, "-ISc", WITHOUT_CTYPES]).connect(slots=1) as rig:
         rig.submit(
-            order(1, leave, shell="sh", env={"STRAY": stray}),
-            order(2, wait(free)),
-            order(3, f"echo mine > out; : > {go}; flock {lock} true", outputs=["out"]),
+            make_spec(1, leave, shell="sh", env={"STRAY": stray}),
+            make_spec(2, wait(free)),
+            make_spec(3, f"echo mine > out; : > {go}; flock {lock} true", outputs=["out"]),
         )
         rig.ended(1)
         rig.site.forget([1])
-        rig.submit(order(4, "true"))
+        rig.submit(make_spec(4, "true"))
         free.touch()
         assert rig.contents(rig.ended(3)) == {"out": b"mine\n", "stdout.log": b"", "stderr.log": b""}
         assert rig.contents(rig.ended(2)) == {"stdout.log": b"", "stderr.log": b""}

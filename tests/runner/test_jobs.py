@@ -6,13 +6,13 @@ import sys
 import pytest
 
 from outhaul.records import Ended, Output, Source, Started
-from tests.runner.rig import Rig, alive, order
+from tests.runner.rig import Rig, alive, make_spec
 
 LOGS = {"stdout.log", "stderr.log"}
 
 
 def run(rig, command, **fields):
-    return rig.run(order(rig.fresh(), command, **fields))
+    return rig.run(make_spec(rig.fresh(), command, **fields))
 
 
 def names(ended):
@@ -33,7 +33,7 @@ def test_a_job_gets_its_variables_and_its_outputs_and_logs_come_back(shared):
 
 def test_logs_of_tiny_jobs_never_mix(shared):
     numbers = [shared.fresh() for _ in range(60)]
-    shared.submit(*(order(n, f"echo {n}" if n % 3 == 0 else ":", shell="sh") for n in numbers))
+    shared.submit(*(make_spec(n, f"echo {n}" if n % 3 == 0 else ":", shell="sh") for n in numbers))
     for n in numbers:
         expected = b"%d\n" % n if n % 3 == 0 else b""
         assert shared.contents(shared.ended(n)) == {"stdout.log": expected, "stderr.log": b""}
@@ -156,7 +156,7 @@ until [ "$(wc -l < pids)" = 4 ]; do sleep 0.01; done; echo > ready
 def test_no_process_outlives_its_attempt(shared, ending):
     attempt = shared.fresh()
     command = ESCAPES + ("" if ending == "succeeded" else "sleep 600")
-    shared.submit(order(attempt, command, time=2 if ending == "time" else None))
+    shared.submit(make_spec(attempt, command, time=2 if ending == "time" else None))
     if ending == "cancelled":
         shared.job_file(attempt, "ready")
         shared.signal("cancel", attempt)
@@ -169,7 +169,7 @@ def test_no_process_outlives_its_attempt(shared, ending):
 def test_one_job_ending_spares_the_daemon_of_another(shared):
     host = shared.fresh()
     hide = "(setsid env -i sh -c 'echo $$ > pid; cd /; exec sleep 600' &)"
-    shared.submit(order(host, f"{hide}; until [ -e go ]; do sleep 0.02; done"))
+    shared.submit(make_spec(host, f"{hide}; until [ -e go ]; do sleep 0.02; done"))
     pid = int(shared.job_file(host, "pid"))
     assert run(shared, "setsid sleep 600 &").outcome == "succeeded"
     assert alive(pid)
@@ -194,24 +194,24 @@ def test_memory_that_forked_processes_share_counts_once(shared):
 def test_only_a_waiting_attempt_can_be_withdrawn(shared):
     running, waiting, unsent = shared.fresh(), shared.fresh(), shared.fresh()
     witness = shared.folder / "withdrawn-ran"
-    shared.submit(order(running, "sleep 600", cores=4), order(waiting, f"touch {witness}"))
+    shared.submit(make_spec(running, "sleep 600", cores=4), make_spec(waiting, f"touch {witness}"))
     shared.signal("withdraw", running, waiting, unsent)
     assert shared.ended(waiting).outcome == shared.ended(unsent).outcome == "withdrawn"
     assert shared.seen(Started, running)
     assert not shared.seen(Ended, running)
     shared.signal("cancel", running)
-    shared.submit(order(waiting, f"touch {witness}"), order(unsent, f"touch {witness}"))
+    shared.submit(make_spec(waiting, f"touch {witness}"), make_spec(unsent, f"touch {witness}"))
     run(shared, "true", cores=4)
     assert not witness.exists()
 
 
 def test_a_job_that_the_machine_cannot_hold_is_refused(shared):
     attempt = shared.fresh()
-    assert "only 4 cores" in shared.do(shared.site.submit([order(attempt, "true", cores=5)]))[attempt]
+    assert "only 4 cores" in shared.do(shared.site.submit([make_spec(attempt, "true", cores=5)]))[attempt]
 
 
 def test_forgotten_attempts_leave_no_files(rig):
-    rig.connect().run(order(1, "echo log; mkdir -p a/b; touch a/b/c; chmod 0 a/b a; exit 1"))
+    rig.connect().run(make_spec(1, "echo log; mkdir -p a/b; touch a/b/c; chmod 0 a/b a; exit 1"))
     rig.site.forget([1])
     rig.until(lambda: not [*rig.run_folder.glob("jobs/*"), *rig.run_folder.glob("logs/1.*")])
 
@@ -219,10 +219,10 @@ def test_forgotten_attempts_leave_no_files(rig):
 def test_a_gpu_goes_to_one_job_at_a_time_even_across_runs(rig):
     environment = {**os.environ, "CUDA_VISIBLE_DEVICES": "3,5"}
     show = "echo $CUDA_VISIBLE_DEVICES > devices; sleep 600"
-    rig.connect(environment=environment).submit(order(1, show, gpus=1), order(2, show))
+    rig.connect(environment=environment).submit(make_spec(1, show, gpus=1), make_spec(2, show))
     assert (rig.job_file(1, "devices"), rig.job_file(2, "devices")) == ("3\n", "\n")
     with Rig(rig.folder, "other-1") as other:
-        other.connect(environment=environment).submit(order(1, show, gpus=1), order(2, show, gpus=1))
+        other.connect(environment=environment).submit(make_spec(1, show, gpus=1), make_spec(2, show, gpus=1))
         assert other.job_file(1, "devices") == "5\n"
         assert not (other.run_folder / "jobs/2").exists()
         rig.signal("cancel", 1)

@@ -22,7 +22,7 @@ from outhaul.runner.queue import Queue
 SAMPLE_JOURNAL = Path(__file__).with_name("journal-1.jsonl")
 
 
-def order(attempt, cores=1, memory=0, inputs=()):
+def make_spec(attempt, cores=1, memory=0, inputs=()):
     return AttemptSpec(attempt, "", 1, "", inputs=inputs, shape=Shape(cores, memory))
 
 
@@ -38,7 +38,13 @@ def queue(tmp_path):
 
 
 def test_small_jobs_fill_the_room_that_a_large_one_cannot_use(queue):
-    for one in (order(1, memory=60), order(2, memory=60), order(3, cores=2), order(4, cores=2), order(5)):
+    for one in (
+        make_spec(1, memory=60),
+        make_spec(2, memory=60),
+        make_spec(3, cores=2),
+        make_spec(4, cores=2),
+        make_spec(5),
+    ):
         queue.add(one)
     assert take_all(queue) == [1, 3, 5]
     queue.release(1)
@@ -47,7 +53,7 @@ def test_small_jobs_fill_the_room_that_a_large_one_cannot_use(queue):
 
 def test_a_stream_of_small_jobs_cannot_starve_a_large_one(queue):
     for attempt in range(1000):
-        queue.add(order(attempt, cores=4 if attempt == 2 else 1))
+        queue.add(make_spec(attempt, cores=4 if attempt == 2 else 1))
     started = take_all(queue)
     for finished in started:
         queue.release(finished)
@@ -58,13 +64,13 @@ def test_a_stream_of_small_jobs_cannot_starve_a_large_one(queue):
 
 def test_the_queue_never_gives_out_more_than_the_machine_has(queue):
     chance = random.Random(7)
-    orders = [order(attempt, chance.randint(1, 4), chance.choice([0, 30, 70])) for attempt in range(500)]
-    for one in orders:
+    specs = [make_spec(attempt, chance.randint(1, 4), chance.choice([0, 30, 70])) for attempt in range(500)]
+    for one in specs:
         queue.add(one)
     running = take_all(queue)
     while running:
-        assert sum(orders[attempt].shape.cores for attempt in running) <= 4
-        assert sum(orders[attempt].shape.memory for attempt in running) <= 100
+        assert sum(specs[attempt].shape.cores for attempt in running) <= 4
+        assert sum(specs[attempt].shape.memory for attempt in running) <= 100
         queue.release(running.pop(chance.randrange(len(running))))
         running += take_all(queue)
     assert not queue.waiting
@@ -114,14 +120,16 @@ def test_spent_blobs_go_when_they_crowd_the_disk_and_needed_ones_stay(tmp_path):
     layout.make()
     store = blobs.Blobs(layout)
     sizes = {"small": 1, "huge": 1 << 60}
-    orders = [order(0, inputs=[Source("in", key=key, size=sizes[key])]) for key in ("huge", "huge", "small")]
-    for one in orders:
+    specs = [
+        make_spec(0, inputs=[Source("in", key=key, size=sizes[key])]) for key in ("huge", "huge", "small")
+    ]
+    for one in specs:
         Path(layout.blob(one.inputs[0].key)).touch()
         store.hold(one)
-    store.release(orders[0])
-    assert store.lacking(orders[1]) == []
-    store.release(orders[1])
-    store.release(orders[2])
+    store.release(specs[0])
+    assert store.lacking(specs[1]) == []
+    store.release(specs[1])
+    store.release(specs[2])
     assert os.listdir(layout.blobs) == ["small"]
 
 

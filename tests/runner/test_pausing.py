@@ -9,7 +9,7 @@ import pytest
 
 from outhaul.records import Checkpoint, Ended, Frozen, Notice, Snapshot
 from outhaul.runner.processes import look_up
-from tests.runner.rig import alive, order
+from tests.runner.rig import alive, make_spec
 
 # Counts its starts in `state`. Its argument is the code with which it answers the signal.
 PROGRAM = f"""#!{sys.executable} -IS
@@ -35,7 +35,7 @@ def start(rig, command, checkpoint=STATE, **fields):
         rig.source("inner", b"#!/bin/sh\n./prog\nrm state\n", executable=True),
         rig.source("trapping", f"#!/bin/bash\n{TRAP}\n".encode(), executable=True),
     ]
-    rig.submit(order(attempt, command, inputs=inputs, checkpoint=checkpoint, **fields))
+    rig.submit(make_spec(attempt, command, inputs=inputs, checkpoint=checkpoint, **fields))
     rig.job_file(attempt, "ready")
     return attempt
 
@@ -123,7 +123,7 @@ def test_snapshots_stop_copy_and_restart_in_place(shared):
 def test_a_snapshot_stop_that_leaves_no_checkpoint_loses_the_attempt(shared):
     inputs = [shared.source("prog", PROGRAM, executable=True)]
     ended = shared.run(
-        order(shared.fresh(), ("./prog", "2"), inputs=inputs, checkpoint=STATE._replace(every=0.2))
+        make_spec(shared.fresh(), ("./prog", "2"), inputs=inputs, checkpoint=STATE._replace(every=0.2))
     )
     assert (ended.outcome, ended.reason) == (
         "lost",
@@ -169,7 +169,7 @@ def test_a_request_that_races_a_jobs_end_gives_one_true_report(shared, verb):
     attempts = [shared.fresh() for _ in range(30)]
     for index, attempt in enumerate(attempts):
         command = f"sleep 0.00{index % 10}; echo done > out"
-        shared.submit(order(attempt, command, outputs=["out"], checkpoint=STATE))
+        shared.submit(make_spec(attempt, command, outputs=["out"], checkpoint=STATE))
         time.sleep(0.001 * (index % 7))
         shared.signal(verb, attempt)
     ends = [shared.ended(attempt) for attempt in attempts]

@@ -13,7 +13,7 @@ import pytest
 from outhaul.backends.base import SetupFailed
 from outhaul.runner.plugins import Plugins, SetupError
 from outhaul.runner.unpack import unpack
-from tests.runner.rig import alive, order, pack
+from tests.runner.rig import alive, make_spec, pack
 from tests.testbed.processes import eventually
 
 FILES = {"bin/greet": b"#!/bin/sh\necho hello\n", "lib/data": b"native"}
@@ -54,7 +54,7 @@ def test_a_later_run_uses_the_staged_copy_untouched(rig):
     folder = rig.do(rig.site.stage_plugin(plugin))
     before = os.stat(f"{folder}/lib/data")
     command = 'greet; cd "$OUTHAUL_PLUGIN_MY_TOOL"; cat built where; echo "${LD_LIBRARY_PATH%%:*}"'
-    ended = rig.run(order(1, command, plugins={"my-tool": folder}))
+    ended = rig.run(make_spec(1, command, plugins={"my-tool": folder}))
     assert rig.contents(ended)["stdout.log"].decode().split() == ["hello", "hello", folder, f"{folder}/lib"]
     rig.do(rig.site.destroy())
     assert rig.do(rig.connect().site.plugin_generation(plugin)) == generation

@@ -14,11 +14,13 @@ from outhaul.runner.journal import Journal, Start
 from outhaul.runner.layout import Layout
 from outhaul.runner.logs import spare_path
 from outhaul.runner.recovery import recover
-from tests.runner.rig import Rig, alive, order, private_mounts
+from tests.runner.rig import Rig, alive, make_spec, private_mounts
 
 
 def test_a_new_controller_hears_afresh_of_every_attempt(rig):
-    rig.connect().submit(order(1, "echo 1"), order(2, "sleep 600"), order(3, "echo $$ > pid; sleep 600"))
+    rig.connect().submit(
+        make_spec(1, "echo 1"), make_spec(2, "sleep 600"), make_spec(3, "echo $$ > pid; sleep 600")
+    )
     first = rig.ended(1)
     unlisted = int(rig.job_file(3, "pid"))
     rig.signal("pause", 2)
@@ -38,11 +40,11 @@ def test_an_older_controller_can_do_nothing(rig):
     """A retry once put two controllers on one run."""
     old = rig.connect().site
     old_reports = rig.reports
-    rig.connect().run(order(1, "echo kept"))
+    rig.connect().run(make_spec(1, "echo kept"))
     rig.until(lambda: old_reports)
     assert old_reports == [Silent("a newer controller has taken over this run")]
     with pytest.raises(SiteError, match="newer controller"):
-        rig.do(old.submit([order(2, "true")]))
+        rig.do(old.submit([make_spec(2, "true")]))
     with pytest.raises(SiteError, match="newer controller"):
         rig.do(old.provision([]))
     with pytest.raises(SiteError, match="newer controller"):
@@ -52,12 +54,12 @@ def test_an_older_controller_can_do_nothing(rig):
 
 def test_a_killed_runners_jobs_are_ended_and_their_slots_taken_back(rig):
     """After kill -9, dead jobs have held on to every core."""
-    done = rig.connect(slots=1).run(order(1, "echo 1"))
+    done = rig.connect(slots=1).run(make_spec(1, "echo 1"))
     command = """echo so far
         (setsid sleep 600 2>&1 & echo $! >> hidden)
         (setsid env -i sleep 600 & echo $! >> hidden)
         echo $$ $(cat hidden) > pids; rm hidden; exec env -i sleep 600 2>&1"""
-    rig.submit(order(2, command), order(3, "true"))
+    rig.submit(make_spec(2, command), make_spec(3, "true"))
     pids = rig.job_file(2, "pids").split()
     rig.until((rig.run_folder / "logs/2.stdout.log").exists)
     rig.signal("thaw", 2)
@@ -70,24 +72,24 @@ def test_a_killed_runners_jobs_are_ended_and_their_slots_taken_back(rig):
     assert rig.contents(lost)["stdout.log"] == b"so far\n"
     assert rig.ended(3).outcome == "withdrawn"
     assert rig.ended(1) == done
-    assert rig.run(order(4, "true")).outcome == "succeeded"
+    assert rig.run(make_spec(4, "true")).outcome == "succeeded"
 
 
 def test_an_attempt_starts_once_however_often_it_is_sent(rig):
-    once = order(1, f"echo ran >> {rig.folder}/starts")
+    once = make_spec(1, f"echo ran >> {rig.folder}/starts")
     rig.connect(slots=1).submit(once, once)
     rig.run(once)
     rig.site.forget([1])
     rig.submit(once)
     rig.kill_daemon()
     rig.submit(once)
-    rig.run(order(2, "true"))
+    rig.run(make_spec(2, "true"))
     assert (rig.folder / "starts").read_text() == "ran\n"
 
 
 def test_after_a_reboot_only_intact_ends_stand(rig):
-    rig.connect(slots=1).submit(*(order(n, "echo data > out", outputs=["out"]) for n in (1, 2)))
-    rig.submit(order(3, "sleep 600"), order(4, "true"))
+    rig.connect(slots=1).submit(*(make_spec(n, "echo data > out", outputs=["out"]) for n in (1, 2)))
+    rig.submit(make_spec(3, "sleep 600"), make_spec(4, "true"))
     rig.ended(2)
     rig.next(Started, 3)
     rig.do(rig.site.close())
@@ -100,7 +102,7 @@ def test_after_a_reboot_only_intact_ends_stand(rig):
 
 
 def test_a_job_that_a_shutdown_kills_is_lost_and_not_failed(rig):
-    rig.connect().submit(order(1, "echo $$ > pid; exec sleep 600"))
+    rig.connect().submit(make_spec(1, "echo $$ > pid; exec sleep 600"))
     pid = int(rig.job_file(1, "pid"))
     os.kill(pid, signal.SIGTERM)
     rig.until(lambda: not os.path.exists(f"/proc/{pid}"))
@@ -110,7 +112,7 @@ def test_a_job_that_a_shutdown_kills_is_lost_and_not_failed(rig):
 
 
 def test_an_attempt_on_a_wiped_machine_is_lost_and_not_withdrawn(rig):
-    rig.connect().submit(order(1, "echo $$ > pid; exec sleep 600"))
+    rig.connect().submit(make_spec(1, "echo $$ > pid; exec sleep 600"))
     pids = int(rig.job_file(1, "pid")), rig.daemon()
     rig.do(rig.site.close())
     rig.root.rename(rig.folder / "gone")
@@ -127,7 +129,7 @@ def test_a_runner_whose_folder_was_deleted_leaves_the_next_runners_journal_alone
     os.kill(pid, signal.SIGSTOP)
     try:
         shutil.rmtree(rig.run_folder)
-        ended = rig.connect().run(order(5000, "true"))
+        ended = rig.connect().run(make_spec(5000, "true"))
     finally:
         os.kill(pid, signal.SIGCONT)
     rig.until(lambda: not alive(pid))
@@ -164,24 +166,24 @@ def test_a_full_disk_gives_true_reasons_and_the_runner_carries_on(tmp_path):
     disk = f"mkdir {tmp_path}/root; mount -t tmpfs -o size=4m disk {tmp_path}/root"
     with private_mounts(disk) as prefix, Rig(tmp_path, prefix=prefix) as rig:
         rig.connect()
-        filler = rig.run(order(1, "exec cat /dev/zero > fill"))
+        filler = rig.run(make_spec(1, "exec cat /dev/zero > fill"))
         assert (filler.outcome, filler.reason) == ("failed", "exit code 1; the machine's disk is full")
-        refused = rig.do(rig.site.submit([order(2, "true", inputs=[rig.source("in", bytes(100_000))])]))
+        refused = rig.do(rig.site.submit([make_spec(2, "true", inputs=[rig.source("in", bytes(100_000))])]))
         assert refused == {2: "cannot store an input on the machine: the machine's disk is full"}
-        refused = rig.do(rig.site.submit([order(n, "true") for n in range(100, 1100)]))
+        refused = rig.do(rig.site.submit([make_spec(n, "true") for n in range(100, 1100)]))
         assert set(refused.values()) == {"cannot record the job: the machine's disk is full"}
         rig.do(rig.site.close())
         assert rig.connect([1]).ended(1) == filler
-        rig.submit(order(3, "echo room > out", outputs=["out"]))
+        rig.submit(make_spec(3, "echo room > out", outputs=["out"]))
         rig.site.forget([1])
         assert rig.contents(rig.ended(3))["out"] == b"room\n"
 
 
 def test_a_folder_that_cannot_be_deleted_fails_nothing_and_goes_later(tmp_path):
     with private_mounts("true") as prefix, Rig(tmp_path, prefix=prefix) as rig:
-        assert rig.connect().run(order(1, "mkdir busy; mount -t tmpfs disk busy")).outcome == "succeeded"
+        assert rig.connect().run(make_spec(1, "mkdir busy; mount -t tmpfs disk busy")).outcome == "succeeded"
         rig.site.forget([1])
-        assert rig.run(order(2, "true")).outcome == "succeeded"
+        assert rig.run(make_spec(2, "true")).outcome == "succeeded"
         rig.do(rig.site.destroy())
         assert not rig.run_folder.exists()
         (busy,) = rig.root.glob("trash/*/jobs/1/busy")
@@ -194,7 +196,7 @@ def test_a_folder_that_cannot_be_deleted_fails_nothing_and_goes_later(tmp_path):
 def test_a_machine_powers_off_only_with_no_job_and_no_controller(rig):
     off, go = rig.folder / "off", rig.folder / "go"
     rig.connect(power_off_after=0.5, power_off_command=["touch", str(off)])
-    rig.submit(order(1, f"sleep 1.2; echo > slept; until [ -e {go} ]; do sleep 0.02; done"))
+    rig.submit(make_spec(1, f"sleep 1.2; echo > slept; until [ -e {go} ]; do sleep 0.02; done"))
     off.unlink(missing_ok=True)
     rig.do(rig.site.close())
     rig.job_file(1, "slept")

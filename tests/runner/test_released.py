@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 
 from outhaul.records import Checkpoint, Frozen
-from tests.runner.rig import order
+from tests.runner.rig import make_spec
 
 RELEASE = "9081255"
 
@@ -56,7 +56,7 @@ def test_a_released_runner_reports_obeys_and_takes_new_attempts(older):
     older.signal("thaw", 2)
     (older.run_folder / "jobs/2/go").touch()
     fields = {"inputs": [older.source("in", b"3\n")], "checkpoint": Checkpoint(("state",)), "time": 60}
-    older.submit(order(3, "cp in out", outputs=["out"], limit_threads=True, **fields))
+    older.submit(make_spec(3, "cp in out", outputs=["out"], limit_threads=True, **fields))
     assert [older.contents(older.ended(n))["out"] for n in (1, 2, 3)] == [b"1\n", b"2\n", b"3\n"]
     assert older.daemon() == daemon
 
@@ -66,7 +66,7 @@ def test_a_runner_of_today_takes_over_from_a_released_one_that_died(older):
     older.connect([1, 2])
     assert older.contents(older.ended(1))["out"] == b"1\n"
     assert older.contents(older.ended(2))["stdout.log"] == b"so far\n"
-    assert older.run(order(3, "true")).outcome == "succeeded"
+    assert older.run(make_spec(3, "true")).outcome == "succeeded"
     older.kill_daemon()
     assert [older.connect([1, 2, 3]).ended(1).outcome, older.ended(2).outcome] == ["succeeded", "lost"]
 

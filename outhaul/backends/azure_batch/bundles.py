@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 
 from outhaul.errors import NewerFormat
 from outhaul.records import AttemptSpec
-from outhaul.runner.batch_layout import FORMAT
+from outhaul.runner.azure_batch.protocol import FORMAT
 from outhaul.values import Verb
 
 MOST_ATTEMPTS = 250
@@ -39,10 +39,10 @@ class Bundle:
     turn: asyncio.Lock = field(default_factory=asyncio.Lock)
 
     @classmethod
-    def new(cls, orders: Sequence[AttemptSpec], slots: int, expires: float) -> "Bundle":
-        attempts = [order.attempt for order in orders]
+    def new(cls, specs: Sequence[AttemptSpec], slots: int, expires: float) -> "Bundle":
+        attempts = [spec.attempt for spec in specs]
         task = f"a{attempts[0]}-{os.urandom(3).hex()}"
-        return cls(task, attempts, slots, expires, orders[0].step, unended=set(attempts))
+        return cls(task, attempts, slots, expires, specs[0].step, unended=set(attempts))
 
     @classmethod
     def recover(cls, task: str, metadata: Mapping[str, str]) -> "Bundle":
@@ -93,12 +93,12 @@ class Bundler:
         # A job that was still running may take any time at all.
         self._lengths[step] = max(self._lengths.get(step, 0), 4 * seconds)
 
-    def groups(self, orders: Sequence[AttemptSpec]) -> list[list[AttemptSpec]]:
-        """Orders that may share a task. One that was lost before runs alone, in case it is the cause."""
+    def groups(self, specs: Sequence[AttemptSpec]) -> list[list[AttemptSpec]]:
+        """Attempts that may share a task. One that was lost before runs alone, in case it is the cause."""
         groups = defaultdict(list)
-        for order in orders:
-            alone = order.attempt if order.number > 1 or order.checkpoint else None
-            groups[order.step, order.shape, tuple(order.plugins.values()), alone].append(order)
+        for spec in specs:
+            alone = spec.attempt if spec.number > 1 or spec.checkpoint else None
+            groups[spec.step, spec.shape, tuple(spec.plugins.values()), alone].append(spec)
         return list(groups.values())
 
     def split(self, group: Sequence[AttemptSpec], at_once: int) -> list[Sequence[AttemptSpec]]:

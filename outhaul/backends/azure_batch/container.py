@@ -13,7 +13,7 @@ from outhaul.backends.azure_batch.account import Account
 from outhaul.backends.azure_batch.calls import Caller
 from outhaul.backends.azure_batch.responses import everything
 from outhaul.retry import FOR_EVER
-from outhaul.runner import batch_layout as layout
+from outhaul.runner.azure_batch import protocol as layout
 
 _MISSING = ("BlobNotFound",)
 

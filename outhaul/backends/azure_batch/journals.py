@@ -1,6 +1,6 @@
 """Reading tasks' journals into reports, and sealing those whose task will not finish them.
 
-`outhaul.runner.batch_layout` describes a journal.
+`outhaul.runner.azure_batch.protocol` describes a journal.
 """
 
 import json
@@ -16,7 +16,7 @@ from outhaul.backends.azure_batch.packs import Packs
 from outhaul.backends.base import Report, Unusable
 from outhaul.backends.runner_site.codec import decode_report, text
 from outhaul.records import Ended, Frozen, Notice, Outcome, Snapshot, Started
-from outhaul.runner import batch_layout as layout
+from outhaul.runner.azure_batch import protocol as layout
 
 log = logging.getLogger(__name__)
 

@@ -16,7 +16,7 @@ from outhaul.backends.azure_batch.calls import Caller, Pace
 from outhaul.backends.azure_batch.pool_view import LEAST, MOST
 from outhaul.backends.azure_batch.responses import everything, word
 from outhaul.backends.base import Resource, SiteError
-from outhaul.runner import batch_layout as layout
+from outhaul.runner.azure_batch import protocol as layout
 from outhaul.spec.targets import AzureBatchTarget
 
 JOB, POOL, CONTAINER = "batch-job", "batch-pool", "container"

@@ -1,4 +1,4 @@
-"""From orders to Batch tasks."""
+"""From attempts to Batch tasks."""
 
 import asyncio
 import hashlib
@@ -23,7 +23,7 @@ from outhaul.backends.base import Report
 from outhaul.backends.runner_site.archive import runner_archive
 from outhaul.records import AttemptSpec, Ended, encode
 from outhaul.retry import FOR_EVER
-from outhaul.runner import batch_layout as layout
+from outhaul.runner.azure_batch import protocol as layout
 from outhaul.runner.wire import to_json
 
 MOST_IN_ONE_CALL = 100
@@ -66,9 +66,9 @@ class Sender:
         self.known.update(unsent)
         self._emit([Ended(attempt, "withdrawn") for attempt in unsent])
 
-    async def submit(self, orders: Sequence[AttemptSpec], nodes: int) -> dict[int, str]:
+    async def submit(self, specs: Sequence[AttemptSpec], nodes: int) -> dict[int, str]:
         parts: list[Sequence[AttemptSpec]] = []
-        for group in self._bundler.groups([order for order in orders if order.attempt not in self.known]):
+        for group in self._bundler.groups([spec for spec in specs if spec.attempt not in self.known]):
             at_once = nodes * (self._size.slots // self._size.slots_for(group[0].shape))
             parts += self._bundler.split(group, at_once)
         refused: dict[int, str] = {}
@@ -94,23 +94,23 @@ class Sender:
             self._follower.wake()
 
     async def _upload(
-        self, orders: Sequence[AttemptSpec], bundles: list[Bundle], refused: dict[int, str]
+        self, specs: Sequence[AttemptSpec], bundles: list[Bundle], refused: dict[int, str]
     ) -> TaskEntry | None:
-        staged = await self._staging.inputs(orders)
-        plugins = {digest: await self._staging.describe(digest) for digest in orders[0].plugins.values()}
+        staged = await self._staging.inputs(specs)
+        plugins = {digest: await self._staging.describe(digest) for digest in specs[0].plugins.values()}
         access = await self._container.access(FOR_EVER)
         refused.update(staged.refused)
         self.known.update(staged.refused)
-        if not (orders := [order for order in orders if order.attempt not in self.known]):
+        if not (specs := [spec for spec in specs if spec.attempt not in self.known]):
             return None
-        bundle = Bundle.new(orders, self._size.slots_for(orders[0].shape), access.get("expires", FOR_EVER))
+        bundle = Bundle.new(specs, self._size.slots_for(specs[0].shape), access.get("expires", FOR_EVER))
         self.known.update(bundle.attempts)
         self._follower.journals.add(bundle)
         bundles.append(bundle)
         parts = {"plugins": plugins, "inline": staged.inline, "stored": staged.stored}
-        content = to_json({**self._about, **parts, "orders": encode(orders)}).encode()
+        content = to_json({**self._about, **parts, "orders": encode(specs)}).encode()
         await self._container.put(layout.BUNDLES + bundle.task, content, bundle.metadata, FOR_EVER)
-        return bundle, self._definition(bundle, orders[0].job, hashlib.sha256(content).hexdigest(), access)
+        return bundle, self._definition(bundle, specs[0].job, hashlib.sha256(content).hexdigest(), access)
 
     def _definition(
         self, bundle: Bundle, job: str, sha256: str, access: Mapping[str, Any]

@@ -24,7 +24,7 @@ from outhaul.backends.azure_batch.staging import Staging
 from outhaul.backends.base import Context, Gone, NoCapacity, Report, Site, SiteError, SiteGone
 from outhaul.errors import NewerFormat
 from outhaul.records import AttemptSpec, Notice
-from outhaul.runner import batch_layout as layout
+from outhaul.runner.azure_batch import protocol as layout
 from outhaul.spec.targets import AzureBatchTarget
 from outhaul.values import FileRef, Offer, PackedPlugin, Verb
 
@@ -142,15 +142,15 @@ class BatchSite(Site):
         await self._staging.plugin(plugin)
         return plugin.digest
 
-    async def submit(self, orders: Sequence[AttemptSpec]) -> Mapping[int, str]:
+    async def submit(self, specs: Sequence[AttemptSpec]) -> Mapping[int, str]:
         if self._parts is None:
             raise SiteError(f"the Batch job {self._name} is not open")
         follower, sender = self._parts
-        if any(order.attempt not in sender.known for order in orders):
+        if any(spec.attempt not in sender.known for spec in specs):
             follower.resume()
         with suppress(CallFailed):
             await self._refuse_if_superseded()
-        return await sender.submit(orders, self._offer.nodes)
+        return await sender.submit(specs, self._offer.nodes)
 
     def signal(self, attempts: Sequence[int], verb: Verb) -> None:
         if self._parts:

@@ -10,7 +10,7 @@ from outhaul.backends.azure_batch.calls import for_each
 from outhaul.backends.azure_batch.container import Container
 from outhaul.backends.base import SetupFailed
 from outhaul.records import AttemptSpec, Source
-from outhaul.runner import batch_layout as layout
+from outhaul.runner.azure_batch import protocol as layout
 from outhaul.storage.errors import SourceError
 from outhaul.storage.sources import measure, read_file, read_source
 from outhaul.values import PackedPlugin
@@ -53,8 +53,8 @@ class Staging:
             self._descriptions[digest] = [plugin.name, plugin.setup, size, sha256]
         return self._descriptions[digest]
 
-    async def inputs(self, orders: Sequence[AttemptSpec]) -> Staged:
-        sources = {source.key: source for order in orders for source in _sources(order)}
+    async def inputs(self, specs: Sequence[AttemptSpec]) -> Staged:
+        sources = {source.key: source for spec in specs for source in _sources(spec)}
         staged = Staged({}, {}, {})
         problems: dict[str, str] = {}
         small: list[Source] = []
@@ -81,9 +81,9 @@ class Staging:
         if small:
             await asyncio.to_thread(read_small)
         await for_each(store, large)
-        for order in orders if problems else ():
-            if reasons := [problems[source.key] for source in _sources(order) if source.key in problems]:
-                staged.refused[order.attempt] = reasons[0]
+        for spec in specs if problems else ():
+            if reasons := [problems[source.key] for source in _sources(spec) if source.key in problems]:
+                staged.refused[spec.attempt] = reasons[0]
         return staged
 
     async def _upload_once(self, source: Source) -> str:
@@ -106,5 +106,5 @@ class Staging:
         await asyncio.gather(*uploads, return_exceptions=True)
 
 
-def _sources(order: AttemptSpec) -> list[Source]:
-    return [source for source in (*order.inputs, *order.restore) if source.key]
+def _sources(spec: AttemptSpec) -> list[Source]:
+    return [source for source in (*spec.inputs, *spec.restore) if source.key]

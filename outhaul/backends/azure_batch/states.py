@@ -2,7 +2,7 @@
 
 from typing import Literal, NamedTuple
 
-from outhaul.runner.batch_layout import RUN_AGAIN
+from outhaul.runner.azure_batch.protocol import RUN_AGAIN
 
 State = Literal["waiting", "running", "paused", "cancelling", "cancelled", "lost", "succeeded"]
 

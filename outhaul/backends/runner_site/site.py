@@ -124,17 +124,17 @@ class RunnerSite(Site):
                 plugin, "install", plugin.name, plugin.setup, key, self._environment
             )
 
-    async def submit(self, orders: Sequence[AttemptSpec]) -> Mapping[int, str]:
+    async def submit(self, specs: Sequence[AttemptSpec]) -> Mapping[int, str]:
         link = self._link
         if link is None or link.ended:
             raise SiteError(link.ended if link else "the machine has not been provisioned")
         refused: dict[int, str] = {}
-        for batch in _batches(orders):
+        for batch in _batches(specs):
             for _ in range(_MOST_RESENDS):
                 batch = await self._submit(link, batch, refused)
                 if not batch:
                     break
-            refused |= {order.attempt: "the machine keeps losing the job's inputs" for order in batch}
+            refused |= {spec.attempt: "the machine keeps losing the job's inputs" for spec in batch}
         return refused
 
     def signal(self, attempts: Sequence[int], verb: Verb) -> None:
@@ -225,26 +225,26 @@ class RunnerSite(Site):
         return text(str(answer or ""))
 
     async def _submit(
-        self, link: Link, orders: list[AttemptSpec], refused: dict[int, str]
+        self, link: Link, specs: list[AttemptSpec], refused: dict[int, str]
     ) -> list[AttemptSpec]:
-        """Return the orders to send again, because the machine had dropped an input."""
+        """Return the attempts to send again, because the machine had dropped an input."""
         sources = {
             source.key: source
-            for order in orders
-            if order.attempt not in self._arrived
-            for source in (*order.inputs, *order.restore)
+            for spec in specs
+            if spec.attempt not in self._arrived
+            for source in (*spec.inputs, *spec.restore)
             if source.key
         }
         problems = await self._uploads.send({key: partial(read_source, one) for key, one in sources.items()})
         if problems:
-            for order in orders:
-                for source in (*order.inputs, *order.restore):
-                    if source.key in problems and order.attempt not in self._arrived:
-                        refused[order.attempt] = problems[source.key]
-            orders = [order for order in orders if order.attempt not in refused]
-        sent = {order.attempt for order in orders}
+            for spec in specs:
+                for source in (*spec.inputs, *spec.restore):
+                    if source.key in problems and spec.attempt not in self._arrived:
+                        refused[spec.attempt] = problems[source.key]
+            specs = [spec for spec in specs if spec.attempt not in refused]
+        sent = {spec.attempt for spec in specs}
         self._ours |= sent
-        answer = await _queue(link, orders)
+        answer = await _queue(link, specs)
         try:
             lacking, reasons = dict(answer[0]), dict(answer[1])
             refused |= {attempt: text(reasons[attempt]) for attempt in sent.intersection(reasons)}
@@ -254,31 +254,31 @@ class RunnerSite(Site):
             raise SiteError("the machine's answer to a submit makes no sense") from None
         self._ours.difference_update(refused)
         self._arrived |= (sent & self._ours).difference(lacking)
-        return [order for order in orders if order.attempt in lacking]
+        return [spec for spec in specs if spec.attempt in lacking]
 
 
-async def _queue(link: Link, orders: Sequence[AttemptSpec]) -> Any:
+async def _queue(link: Link, specs: Sequence[AttemptSpec]) -> Any:
     """A runner of version 1 knows only `submit`, and later ones only `queue`."""
-    named = encode(orders)
+    named = encode(specs)
     answer = await link.ask("queue", named)
     if answer is None:
-        answer = await link.ask("submit", [encode_for_version_1(order) for order in orders])
+        answer = await link.ask("submit", [encode_for_version_1(spec) for spec in specs])
     # The older runner may have died in between, and left its place to one of ours.
     return await link.ask("queue", named) if answer is None else answer
 
 
-def _batches(orders: Sequence[AttemptSpec]) -> Iterator[list[AttemptSpec]]:
+def _batches(specs: Sequence[AttemptSpec]) -> Iterator[list[AttemptSpec]]:
     """Each is small enough for one message, and the first can start while later inputs are on their way."""
     batch: list[AttemptSpec] = []
     seen: set[str] = set()
     weight = 0
-    for order in orders:
+    for spec in specs:
         if weight > _WEIGHT_OF_A_REQUEST:
             yield batch
             batch, weight = [], 0
-        batch.append(order)
-        weight += 1000 + len(order.command) + sum(map(len, order.env.values()))
-        for source in (*order.inputs, *order.restore):
+        batch.append(spec)
+        weight += 1000 + len(spec.command) + sum(map(len, spec.env.values()))
+        for source in (*spec.inputs, *spec.restore):
             weight += 200 if source.key in seen else 4000 + source.size // 16
             seen.add(source.key)
     if batch:

@@ -14,9 +14,9 @@ from tests.backends import support
 from tests.backends.support import eventually
 
 
-def order(attempt, command="echo $OUTHAUL_JOB > out.txt", *, outputs=("out.txt",), **fields):
+def make_spec(attempt, command="echo $OUTHAUL_JOB > out.txt", *, outputs=("out.txt",), **fields):
     """Unless it is told otherwise, the job delivers its id in out.txt."""
-    return support.order(attempt, command, outputs=outputs, **fields)
+    return support.make_spec(attempt, command, outputs=outputs, **fields)
 
 
 def plugin(folder, setup):
@@ -89,7 +89,7 @@ class Lab:
     def gated(self, attempt, **fields):
         """A job that notes each start, and waits for `open_gate`."""
         wait = f"until [ -e {self.shared}/gate ]; do sleep 0.05; done"
-        return order(
+        return make_spec(
             attempt, f"echo {attempt} >> {self.shared}/starts; {wait}; echo done > out.txt", **fields
         )
 
@@ -129,9 +129,9 @@ class Controller:
 
         return (await self.until(lambda: [*filter(matches, self.of(kind))], f"{kind.__name__} {fields}"))[0]
 
-    async def start(self, *orders):
-        assert await self.site.submit(orders) == {}
-        return [await self.report(Started, attempt=order.attempt) for order in orders]
+    async def start(self, *specs):
+        assert await self.site.submit(specs) == {}
+        return [await self.report(Started, attempt=spec.attempt) for spec in specs]
 
     async def ends(self, *attempts):
         await self.until(lambda: {end.attempt for end in self.of(Ended)} >= set(attempts), "attempts to end")
@@ -142,9 +142,9 @@ class Controller:
     async def outcomes(self, *attempts):
         return [end.outcome for end in await self.ends(*attempts)]
 
-    async def run(self, *orders):
-        assert await self.site.submit(orders) == {}
-        return await self.ends(*(order.attempt for order in orders))
+    async def run(self, *specs):
+        assert await self.site.submit(specs) == {}
+        return await self.ends(*(spec.attempt for spec in specs))
 
     async def files(self, report):
         refs = [FileRef(report.attempt, getattr(report, "number", 0), file) for file in report.files]

@@ -10,7 +10,7 @@ from outhaul.backends.base import SiteError, usable_memory
 from outhaul.errors import BadInput, NewerFormat
 from outhaul.spec.targets import AzureBatchTarget
 from outhaul.values import Offer, Shape
-from tests.backends.azure_batch.harness import order
+from tests.backends.azure_batch.harness import make_spec
 from tests.backends.support import eventually
 
 WRONG_KEY = base64.b64encode(b"wrong").decode()
@@ -134,7 +134,7 @@ async def test_the_inventory_has_only_this_homes_things_and_knows_which_may_hold
         await controller.start(lab.gated(1))
         assert await holding() == [("batch-job", True), ("batch-pool", True), ("container", True)]
         lab.open_gate()
-        await controller.run(order(2))
+        await controller.run(make_spec(2))
         await eventually(lambda: {task.wire["state"] for task in lab.job.tasks.values()} == {"completed"})
         assert await holding() == [("batch-job", False), ("batch-pool", False), ("container", True)]
         assert await backend.inventory("0" * 12) == []

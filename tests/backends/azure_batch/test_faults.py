@@ -7,8 +7,8 @@ import time
 import pytest
 
 from outhaul.backends.base import Ended, Gone, NoCapacity, Notice, SiteError, SiteGone, Steered, Unusable
-from outhaul.runner.batch_layout import JOURNALS
-from tests.backends.azure_batch.harness import order
+from outhaul.runner.azure_batch.protocol import JOURNALS
+from tests.backends.azure_batch.harness import make_spec
 from tests.backends.support import eventually, source
 from tests.testbed.azure_batch.faults import Refusal
 
@@ -27,7 +27,7 @@ async def test_a_job_that_someone_ends_is_cancelling_then_cancelled_and_storage_
 ):
     reason = f"someone {word} the Batch job"
     async with lab.controller(max_machines=1, slots=1) as controller:
-        (done,) = await controller.run(order(1))
+        (done,) = await controller.run(make_spec(1))
         await controller.start(lab.gated(2))
         await controller.site.submit([lab.gated(3)])
         lab.bed.call(lab.batch.transitions.clear)
@@ -48,7 +48,7 @@ async def test_a_job_that_someone_ends_is_cancelling_then_cancelled_and_storage_
 
 async def test_what_reached_storage_is_reported_before_a_deletion_that_happened_with_no_controller(lab):
     async with lab.controller() as controller:
-        await controller.run(order(1))
+        await controller.run(make_spec(1))
         await controller.start(lab.gated(2))
     await lab.do("delete_job")
     await eventually(lambda: not lab.batch.jobs)
@@ -80,10 +80,10 @@ async def test_resuming_gets_a_disabled_job_going_again(lab, restart):
         await lab.do("disable_job", {"disableTasks": "terminate"})
         await controller.ends(1)
         if not restart:
-            assert (await controller.run(order(2)))[0].outcome == "succeeded"
+            assert (await controller.run(make_spec(2)))[0].outcome == "succeeded"
     if restart:
         async with lab.controller([1]) as controller:
-            assert (await controller.run(order(2)))[0].outcome == "succeeded"
+            assert (await controller.run(make_spec(2)))[0].outcome == "succeeded"
             assert controller.of(Steered) == []
 
 
@@ -127,7 +127,7 @@ async def test_throttling_of_every_call_fails_no_job(lab):
             for name in ("account PUT bundles", "node PUT journals", "node GET bundles", "account GET files")
         ]
         await controller.site.provision([])
-        (end,) = await controller.run(order(1))
+        (end,) = await controller.run(make_spec(1))
         assert (await controller.files(end))["out.txt"] == b"step/1\n"
         await controller.site.destroy()
     assert [fault.hits for fault in faults] == [2] * len(faults)
@@ -166,7 +166,7 @@ async def test_in_a_partly_refused_bulk_add_each_task_gets_its_own_answer(lab, c
     lab.batch.refuse_task = refuse
     lab.batch.spell = str if capitals else str.lower
     async with lab.controller() as controller:
-        refused = await controller.site.submit([order(1), order(2), order(3)])
+        refused = await controller.site.submit([make_spec(1), make_spec(2), make_spec(3)])
         assert refused == {2: "Batch refused its task: InvalidPropertyValue: Not this one."}
         assert await controller.outcomes(1, 3) == ["succeeded"] * 2
         assert len(controller.of(Ended)) == 2
@@ -185,11 +185,11 @@ async def test_a_refusal_gives_batchs_details_and_no_signature(lab, whole_call):
         if whole_call:
             lab.batch.faults.add("create_task_collection", action=refuse_call)
             with pytest.raises(SiteError) as caught:
-                await controller.site.submit([order(1)])
+                await controller.site.submit([make_spec(1)])
             reason = str(caught.value)
         else:
             lab.batch.refuse_task = lambda task: refusal()
-            reason = (await controller.site.submit([order(1)]))[1]
+            reason = (await controller.site.submit([make_spec(1)]))[1]
     assert "InvalidPropertyValue: It is invalid. (PropertyName: value; PropertyValue: " in reason
     assert "c2VjcmV0" not in reason
 
@@ -198,7 +198,7 @@ async def test_more_tasks_than_one_call_takes_are_all_added(lab):
     lab.batch.allocation_fails = True
     lab.batch.faults.add("create_task_collection", 413, "RequestBodyTooLarge", times=1)
     async with lab.controller(max_machines=100) as controller:
-        await controller.site.submit([order(n) for n in range(130)])
+        await controller.site.submit([make_spec(n) for n in range(130)])
     assert (len(lab.job.tasks), lab.batch.faults.calls["create_task_collection"]) == (130, 4)
 
 
@@ -206,7 +206,7 @@ async def test_an_attempt_whose_task_was_never_added_is_withdrawn_by_the_next_co
     lab.batch.faults.add("create_task_collection", 403, "AuthenticationFailed", times=1)
     async with lab.controller() as controller:
         with pytest.raises(SiteError, match="AuthenticationFailed"):
-            await controller.site.submit([order(1)])
+            await controller.site.submit([make_spec(1)])
     async with lab.controller([1]) as controller:
         assert await controller.outcomes(1) == ["withdrawn"]
 
@@ -258,7 +258,7 @@ async def test_uploads_that_are_damaged_on_their_way_are_sent_again(lab, tmp_pat
     lab.bed.storage.tamper = flip_once
     inputs = [source(tmp_path / "in", bytes(1 << 16))]
     async with lab.controller() as controller:
-        (end,) = await controller.run(order(1, "cp in out.txt", inputs=inputs))
+        (end,) = await controller.run(make_spec(1, "cp in out.txt", inputs=inputs))
         assert ((await controller.files(end))["out.txt"], intact) == (bytes(1 << 16), set())
 
 
@@ -279,9 +279,9 @@ async def test_an_input_that_was_altered_in_storage_reaches_no_job(lab, tmp_path
 async def test_a_job_that_outlasts_its_first_sas_still_delivers_and_one_that_waited_so_long_is_withdrawn(lab):
     """A long task must be able to upload after the token that it was given has expired."""
     async with lab.controller(access_lifetime=6, max_machines=1, slots=1) as controller:
-        await controller.run(order(0))
+        await controller.run(make_spec(0))
         await controller.start(lab.gated(1))
-        await controller.site.submit([order(2)])
+        await controller.site.submit([make_spec(2)])
         newest = lab.batch.added[-1]["resourceFiles"][0]["httpUrl"]
         async with asyncio.timeout(60):
             while await asyncio.to_thread(lab.bed.status_of, newest) != 403:
@@ -294,7 +294,7 @@ async def test_a_job_that_outlasts_its_first_sas_still_delivers_and_one_that_wai
 async def test_with_no_controller_a_pool_that_can_run_nothing_empties_although_tasks_wait(lab):
     lab.batch.broken_nodes = 99
     async with lab.controller() as controller:
-        await controller.site.submit([order(1)])
+        await controller.site.submit([make_spec(1)])
         await eventually(lambda: lab.pool.nodes)
     lab.batch.skip(3600)
     await eventually(lambda: not lab.pool.nodes, "the pool to empty")
@@ -305,7 +305,7 @@ async def test_a_sas_outlasts_the_longest_task_and_opens_only_its_own_container(
     lab.bed.add_container("other")
     lab.batch.allocation_fails = True
     async with lab.controller() as controller:
-        await controller.site.submit([order(1)])
+        await controller.site.submit([make_spec(1)])
     url = lab.batch.added[0]["resourceFiles"][0]["httpUrl"]
     assert lab.bed.status_of(url) == 200
     assert lab.bed.status_of(url.replace(lab.record["name"], "other")) == 403
@@ -342,8 +342,8 @@ async def test_a_task_that_fails_before_it_starts_its_job_is_a_loss_with_its_cau
     lab.bed.storage.faults.add("node GET runners", 403, "AuthorizationFailure", times=1)
     lab.bed.storage.faults.add("node GET bundles", 409, "BlobArchived", times=1)
     async with lab.controller() as controller:
-        (denied,) = await controller.run(order(1))
-        (crashed,) = await controller.run(order(2))
+        (denied,) = await controller.run(make_spec(1))
+        (crashed,) = await controller.run(make_spec(2))
     assert denied[1:3] == ("lost", "its Batch task failed: BlobAccessDenied")
     assert crashed[1:3] == ("lost", "its Batch task ended with exit code 1")
     assert "BlobArchived" in crashed.stderr_tail
@@ -353,7 +353,7 @@ async def test_a_tasks_log_that_cannot_be_had_leaves_the_cause_and_no_traceback(
     lab.bed.storage.faults.add("node GET bundles", 409, "BlobArchived", times=1)
     refusal = lab.batch.faults.add("download_task_file", 404, "NodeNotFound")
     async with lab.controller() as controller:
-        (end,) = await controller.run(order(1))
+        (end,) = await controller.run(make_spec(1))
     assert (end.reason, end.stderr_tail, refusal.hits) == ("its Batch task ended with exit code 1", "", 1)
     assert "Traceback" not in caplog.text
 
@@ -368,13 +368,13 @@ async def test_a_task_on_an_unusable_node_is_lost_with_the_cause_and_another_nod
             "lost",
             "a Batch node is unusable (DiskFull: The VM disk is full.)",
         )
-        (again,) = await controller.run(order(2))
+        (again,) = await controller.run(make_spec(2))
         assert (again.outcome, again.node != started.node) == ("succeeded", True)
 
 
 async def test_a_task_that_was_still_preparing_on_an_unusable_node_is_lost_too(lab):
     async with lab.controller(setup="sleep 600") as controller:
-        await controller.site.submit([order(1)])
+        await controller.site.submit([make_spec(1)])
         (node,) = await eventually(lambda: list(lab.job.preparations))
         await lab.do("spoil", node)
         (end,) = await controller.ends(1)
@@ -400,9 +400,9 @@ async def test_a_finished_task_on_an_unusable_node_does_not_keep_the_pool_from_r
     await finish_on_an_unusable_node(lab)
     async with lab.controller([1], idle=0) as controller:
         assert await controller.outcomes(1) == ["succeeded"]
-        await controller.run(order(2))
+        await controller.run(make_spec(2))
         await eventually(lambda: not lab.pool.nodes)
-        (again,) = await controller.run(order(3))
+        (again,) = await controller.run(make_spec(3))
         assert again.outcome == "succeeded"
 
 
@@ -437,7 +437,7 @@ async def test_a_hold_leaves_no_node_that_turned_unusable_unseen(lab):
 async def test_a_pool_that_can_run_nothing_is_given_up_with_the_cause(lab, batch, settings, cause):
     vars(lab.batch).update(batch)
     async with lab.controller(poll=0.02, **settings) as controller:
-        await controller.site.submit([order(1)])
+        await controller.site.submit([make_spec(1)])
         assert cause in (await controller.report(Unusable)).reason
         controller.site.signal([1], "withdraw")
         assert await controller.outcomes(1) == ["withdrawn"]
@@ -476,13 +476,13 @@ async def test_a_users_pool_works_despite_an_old_resize_error_and_is_left_as_it_
 async def test_a_users_pool_whose_start_task_fails_is_named(lab):
     lab.bed.add_pool("theirs", 1, startTask={"commandLine": "sh -c 'exit 7'"})
     async with lab.controller(pool="theirs") as controller:
-        await controller.site.submit([order(1)])
+        await controller.site.submit([make_spec(1)])
         await controller.report(Unusable, reason="start task failed with exit code 7")
 
 
 async def test_when_someone_deletes_the_pool_outputs_stay_and_when_they_delete_the_container_all_is_gone(lab):
     async with lab.controller() as controller:
-        (end,) = await controller.run(order(1))
+        (end,) = await controller.run(make_spec(1))
         await lab.do("delete_pool")
         await controller.report(Unusable, reason="someone deleted the pool")
         assert (await controller.files(end))["out.txt"] == b"step/1\n"

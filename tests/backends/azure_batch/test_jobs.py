@@ -9,7 +9,7 @@ import pytest
 
 from outhaul.backends.base import Billing, Damaged, Ended, Frozen, SiteError, Snapshot, Started, Unusable
 from outhaul.values import Checkpoint, FileRef, Shape
-from tests.backends.azure_batch.harness import order, plugin
+from tests.backends.azure_batch.harness import make_spec, plugin
 from tests.backends.support import eventually, source
 
 pytestmark = pytest.mark.slow
@@ -24,8 +24,8 @@ async def test_jobs_run_on_nodes_and_teardown_leaves_nothing(lab, tmp_path):
     inputs = [source(tmp_path / "a [1].txt", b"input\n")]
     async with lab.controller() as controller:
         good, bad = await controller.run(
-            order(1, "cat 'a [1].txt' > out.txt; echo $OUTHAUL_RUN", inputs=inputs),
-            order(2, "echo half > out.txt; echo oops >&2; exit 3"),
+            make_spec(1, "cat 'a [1].txt' > out.txt; echo $OUTHAUL_RUN", inputs=inputs),
+            make_spec(2, "echo half > out.txt; echo oops >&2; exit 3"),
         )
         assert await controller.files(good) == {
             "out.txt": b"input\n",
@@ -45,7 +45,9 @@ async def test_large_files_travel_in_blocks_and_a_shared_input_reaches_a_node_on
     inputs = [source(tmp_path / "big", content)]
     async with lab.controller(max_machines=1) as controller:
         copy, *_ = await controller.run(
-            order(1, "cp big out.txt", inputs=inputs), order(2, inputs=inputs), order(3, inputs=inputs)
+            make_spec(1, "cp big out.txt", inputs=inputs),
+            make_spec(2, inputs=inputs),
+            make_spec(3, inputs=inputs),
         )
         file = next(file for file in copy.files if file.path == "out.txt")
         chunks = [chunk async for chunk in controller.site.stream(FileRef(1, 0, file))]
@@ -57,7 +59,7 @@ async def test_large_files_travel_in_blocks_and_a_shared_input_reaches_a_node_on
 async def test_a_list_of_files_too_long_for_a_journal_still_arrives(lab):
     command = f"mkdir out; cd out; seq -f %g{'x' * 240} 7000 | xargs touch; echo last > z"
     async with lab.controller() as controller:
-        (end,) = await controller.run(order(1, command, outputs=["out"]))
+        (end,) = await controller.run(make_spec(1, command, outputs=["out"]))
         files = await controller.files(end)
     assert (len(files), files["out/z"], len(lab.blobs("files/"))) == (7003, b"last\n", 2)
 
@@ -67,7 +69,9 @@ async def test_an_input_that_has_changed_fails_only_its_own_job(lab, tmp_path):
     (tmp_path / "small").write_bytes(b"after!")
     (tmp_path / "large").write_bytes(b"\1" * (1 << 20))
     async with lab.controller() as controller:
-        refused = await controller.site.submit([order(1, inputs=[small]), order(2, inputs=[large]), order(3)])
+        refused = await controller.site.submit(
+            [make_spec(1, inputs=[small]), make_spec(2, inputs=[large]), make_spec(3)]
+        )
         assert {attempt: "has changed" in reason for attempt, reason in refused.items()} == {1: True, 2: True}
         assert await controller.outcomes(3) == ["succeeded"]
     assert len(lab.batch.added) == 1
@@ -75,7 +79,7 @@ async def test_an_input_that_has_changed_fails_only_its_own_job(lab, tmp_path):
 
 async def test_tiny_jobs_share_tasks_and_blobs_and_are_deleted_once_forgotten(lab):
     async with lab.controller(poll=0.5) as controller:
-        ends = await controller.run(*(order(n, shell="sh") for n in range(400)))
+        ends = await controller.run(*(make_spec(n, shell="sh") for n in range(400)))
         refs = [FileRef(end.attempt, 0, file) for end in ends for file in end.files if file.size]
         assert await controller.site.read(refs) == [f"step/{n}\n".encode() for n in range(400)]
         assert len(lab.batch.added) == 8
@@ -161,7 +165,7 @@ async def test_a_frozen_job_keeps_its_node_through_a_hold_and_thaws_under_the_ne
 
 async def test_snapshots_and_a_checkpoint_come_through_storage_and_old_snapshots_go(lab):
     async with lab.controller() as controller:
-        await controller.start(order(1, COUNTER, checkpoint=Checkpoint(("state",), every=0.3)))
+        await controller.start(make_spec(1, COUNTER, checkpoint=Checkpoint(("state",), every=0.3)))
         await controller.until(lambda: len(controller.of(Snapshot)) >= 4, "snapshots")
         controller.site.signal([1], "pause")
         (end,) = await controller.ends(1)
@@ -189,7 +193,7 @@ async def test_a_plugin_is_set_up_once_on_each_node_after_the_targets_setup(lab,
         plugins = {"tool": await controller.site.stage_plugin(tool)}
         await controller.start(*(lab.gated(n, plugins=plugins) for n in range(4)))
         lab.open_gate()
-        (end,) = await controller.run(order(4, "cat $OUTHAUL_PLUGIN_TOOL/* > out.txt", plugins=plugins))
+        (end,) = await controller.run(make_spec(4, "cat $OUTHAUL_PLUGIN_TOOL/* > out.txt", plugins=plugins))
         assert (await controller.files(end))["out.txt"] == b"0\nplugin data\n"
     assert sorted((lab.shared / "setups").read_text().split()) == sorted(lab.pool.nodes)
     assert len(lab.pool.nodes) == 2
@@ -199,15 +203,17 @@ async def test_what_a_plugins_setup_puts_in_home_is_there_for_later_tasks(lab, t
     tool = plugin(tmp_path, "echo kept > ~/note")
     async with lab.controller(plugins=[tool], max_machines=1) as controller:
         plugins = {"tool": await controller.site.stage_plugin(tool)}
-        await controller.run(order(1, plugins=plugins))
-        (end,) = await controller.run(order(2, "cat ~/note > out.txt", plugins=plugins))
+        await controller.run(make_spec(1, plugins=plugins))
+        (end,) = await controller.run(make_spec(2, "cat ~/note > out.txt", plugins=plugins))
         assert (await controller.files(end))["out.txt"] == b"kept\n"
 
 
 async def test_a_plugin_whose_setup_fails_is_reported_with_its_log(lab, tmp_path):
     tool = plugin(tmp_path, "echo no compiler; exit 4")
     async with lab.controller(plugins=[tool]) as controller:
-        (end,) = await controller.run(order(1, plugins={"tool": await controller.site.stage_plugin(tool)}))
+        (end,) = await controller.run(
+            make_spec(1, plugins={"tool": await controller.site.stage_plugin(tool)})
+        )
         broken, withdrawn = controller.of(Unusable | Ended)
     assert (broken.plugin, withdrawn, end.outcome) == (tool.digest, end, "withdrawn")
     assert "exit code 4\nno compiler" in broken.reason
@@ -216,7 +222,7 @@ async def test_a_plugin_whose_setup_fails_is_reported_with_its_log(lab, tmp_path
 async def test_secrets_reach_the_job_and_no_batch_definition_and_the_job_gets_no_sas(lab):
     """Credentials must not lie in plain text where everyone who can read the Batch account sees them."""
     async with lab.controller(secrets={"LICENCE": "hunter2-very-secret"}) as controller:
-        (end,) = await controller.run(order(1, "env > out.txt", secrets=("LICENCE",)))
+        (end,) = await controller.run(make_spec(1, "env > out.txt", secrets=("LICENCE",)))
         environment = (await controller.files(end))["out.txt"].decode()
     assert "LICENCE=hunter2-very-secret\n" in environment
     assert "sig=" not in environment
@@ -226,7 +232,7 @@ async def test_secrets_reach_the_job_and_no_batch_definition_and_the_job_gets_no
 
 async def test_a_new_controller_adopts_every_attempt_and_the_old_one_is_refused(lab):
     async with lab.controller() as old:
-        await old.run(order(1))
+        await old.run(make_spec(1))
         await old.start(lab.gated(2))
         async with lab.controller([1, 2, 3]) as new:
             with pytest.raises(SiteError, match="newer controller"):
@@ -242,7 +248,7 @@ async def test_a_new_controller_adopts_every_attempt_and_the_old_one_is_refused(
 
 async def test_a_hold_leaves_the_outputs_in_storage_and_no_node(lab):
     async with lab.controller(min_machines=1) as controller:
-        await controller.run(order(1))
+        await controller.run(make_spec(1))
         assert not await controller.site.hold(stop=True)
     await eventually(lambda: not lab.pool.nodes)
     async with lab.controller([1]) as controller:
@@ -252,7 +258,7 @@ async def test_a_hold_leaves_the_outputs_in_storage_and_no_node(lab):
 
 async def test_a_copy_that_was_altered_in_storage_is_found_damaged(lab):
     async with lab.controller() as controller:
-        (end,) = await controller.run(order(1))
+        (end,) = await controller.run(make_spec(1))
         refs = [FileRef(1, 0, file) for file in end.files]
         await controller.site.check(refs)
         with lab.bed.blobs() as blobs:

@@ -5,7 +5,7 @@ import pytest
 from outhaul.backends.runner_site.codec import decode_report
 from outhaul.records import Checkpoint, Ended, File, Source, decode_spec, encode, encode_report
 from outhaul.runner import wire
-from tests.runner.rig import order
+from tests.runner.rig import make_spec
 
 GOOD = Ended(1, "failed", "exit code 1", 1, 10.0, 12.0, 2.0, 99, [File("a", 1, "ab" * 32, True)], "why")
 
@@ -30,7 +30,9 @@ def test_a_report_of_version_1_is_read_by_position():
 
 def test_an_attempt_arrives_whole_but_for_the_locations_of_its_inputs():
     source = Source("in", "https://example.invalid/?token=hidden", "ab" * 32, 3, age=2)
-    spec = order(1, ("a", "b"), outputs=["out"], env={"A": ""}, checkpoint=Checkpoint(("state",)), time=1.5)
+    spec = make_spec(
+        1, ("a", "b"), outputs=["out"], env={"A": ""}, checkpoint=Checkpoint(("state",)), time=1.5
+    )
     fields = carried(encode(spec._replace(inputs=[source])))
     assert "hidden" not in repr(fields)
     assert decode_spec({**fields, "later": 1}) == spec._replace(inputs=[source._replace(url="")])

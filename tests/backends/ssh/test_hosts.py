@@ -10,7 +10,7 @@ from outhaul.backends.ssh.connect import new_key
 from outhaul.errors import BadInput
 from outhaul.values import FileRef
 from tests.backends.machines import Driver, next_report, outputs, run
-from tests.backends.support import eventually, order, source
+from tests.backends.support import eventually, make_spec, source
 from tests.testbed.ssh import WORKDIR
 
 pytestmark = pytest.mark.slow
@@ -43,12 +43,12 @@ async def test_job_runs_once_through_an_outage(ssh, tmp_path, fault):
     async with Driver(ssh.target, tmp_path) as driver:
         site = await driver.provisioned(offer="node1")
         await site.submit(
-            [order(1, "echo x >> /tmp/starts; until [ -e /tmp/go ]; do sleep 0.1; done; >/tmp/end")]
+            [make_spec(1, "echo x >> /tmp/starts; until [ -e /tmp/go ]; do sleep 0.1; done; >/tmp/end")]
         )
         await next_report(site, Started)
         getattr(vm.wire, fault)()
         vm.run("touch /tmp/go; until [ -e /tmp/end ]; do sleep 0.1; done")
-        sending = asyncio.create_task(site.submit([order(2, "cat /tmp/starts")]))
+        sending = asyncio.create_task(site.submit([make_spec(2, "cat /tmp/starts")]))
         await asyncio.sleep(0.5)
         vm.wire.reset()
         vm.wire.mend()
@@ -61,11 +61,11 @@ async def test_host_that_stays_silent_is_reported_and_later_gives_up_its_result(
     wire = ssh.hosts["node1"].wire
     async with Driver(ssh.target, tmp_path, silence=2) as driver:
         site = await driver.provisioned(offer="node1")
-        await site.submit([order(1, "sleep 0.5; echo late")])
+        await site.submit([make_spec(1, "sleep 0.5; echo late")])
         wire.silence()
         await next_report(site, Silent)
         with pytest.raises(SiteError):
-            await site.submit([order(2, "true")])
+            await site.submit([make_spec(2, "true")])
     wire.mend()
     async with Driver(ssh.target, tmp_path) as driver:
         assert await outputs(await driver.provisioned(offer="node1", attempts=[1]), [1]) == ["late\n"]
@@ -80,7 +80,7 @@ async def test_200_jobs_at_once_share_one_connection_and_one_copy_of_their_input
     vm.run("mkfifo -m 666 /tmp/gate; install -m 666 /dev/null /tmp/here")
     async with Driver(ssh.target, tmp_path) as driver:
         site = await driver.provisioned(offer="node1", cores=200)
-        await asyncio.gather(*(site.submit([order(n, command, inputs=inputs)]) for n in attempts))
+        await asyncio.gather(*(site.submit([make_spec(n, command, inputs=inputs)]) for n in attempts))
         await eventually(lambda: vm.run("wc -l < /tmp/here") == "200\n")
         vm.run("setsid sh -c 'exec yes > /tmp/gate' </dev/null >/dev/null 2>&1 &")
         assert await outputs(site, attempts) == ["1000000\n"] * 200
@@ -92,7 +92,7 @@ async def test_large_output_arrives_whole_through_a_flipped_bit(ssh, tmp_path):
     wire = ssh.hosts["node1"].wire
     async with Driver(ssh.target, tmp_path) as driver:
         site = await driver.provisioned(offer="node1")
-        await site.submit([order(1, "head -c 40000000 /dev/urandom > out", outputs=["out"])])
+        await site.submit([make_spec(1, "head -c 40000000 /dev/urandom > out", outputs=["out"])])
         [file] = [file for file in (await next_report(site, Ended)).files if file.path == "out"]
         wire.corrupt("out", after=20_000_000)
         digest = hashlib.sha256()
@@ -112,7 +112,7 @@ async def test_teardown_removes_this_runs_files_and_processes_and_no_others(ssh,
         site, neighbour = await ours.provisioned(offer="node1"), await other.provisioned(offer="node1")
         await run(neighbour, "echo theirs")
         await neighbour.close()
-        await site.submit([order(1, "sleep 600")])
+        await site.submit([make_spec(1, "sleep 600")])
         await next_report(site, Started)
         await site.close()
         await ours.site(offer="node1").destroy()
@@ -136,7 +136,7 @@ async def test_host_that_was_never_reached_needs_no_teardown(ssh, tmp_path):
 async def test_a_download_to_a_slow_disk_does_not_pile_up_in_memory(ssh, tmp_path):
     async with Driver(ssh.target, tmp_path) as driver:
         site = await driver.provisioned(offer="node1")
-        await site.submit([order(1, "truncate -s 400M big", outputs=["big"])])
+        await site.submit([make_spec(1, "truncate -s 400M big", outputs=["big"])])
         [big] = [file for file in (await next_report(site, Ended)).files if file.path == "big"]
         chunks = site.stream(FileRef(1, 0, big))
         tracemalloc.start()

@@ -6,7 +6,7 @@ import pytest
 
 from outhaul.backends.base import NoCapacity, Notice, SiteError, SiteGone
 from tests.backends.machines import RUN, Driver, next_report, outputs, run
-from tests.backends.support import eventually, order
+from tests.backends.support import eventually, make_spec
 
 pytestmark = pytest.mark.slow
 
@@ -128,7 +128,7 @@ async def test_vms_are_polled_together_and_ever_less_often(ec2, tmp_path):
         ec2.calls.clear()
         began = asyncio.get_running_loop().time()
         for site in sites:
-            await site.submit([order(1, "sleep 5")])
+            await site.submit([make_spec(1, "sleep 5")])
         for site in sites:
             await outputs(site, [1])
         assert 1 <= len(ec2.calls) < asyncio.get_running_loop().time() - began

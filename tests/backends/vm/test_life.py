@@ -8,7 +8,7 @@ from outhaul.backends.base import Gone, Silent, SiteError, SiteGone, Started
 from outhaul.errors import NewerFormat
 from outhaul.values import Offer, Shape
 from tests.backends.machines import Driver, next_report, outputs, run
-from tests.backends.support import eventually, order
+from tests.backends.support import eventually, make_spec
 from tests.testbed import cloud_init
 
 pytestmark = pytest.mark.slow
@@ -23,7 +23,7 @@ async def test_vm_is_set_up_runs_a_job_and_leaves_nothing(cloud, tmp_path):
         assert cloud.leftovers() == []
         site = await driver.provisioned()
         await site.submit(
-            [order(1, "cat /opt/note; id -un; echo ${#KEY}", secrets=("KEY",), shape=offer.shape)]
+            [make_spec(1, "cat /opt/note; id -un; echo ${#KEY}", secrets=("KEY",), shape=offer.shape)]
         )
         assert await outputs(site, [1]) == ["set up by root\nouthaul\n7\n"]
         assert site.address == cloud.vms[0].name
@@ -65,7 +65,7 @@ async def test_held_vm_is_stopped_and_a_later_controller_collects_from_it(cloud,
 async def test_vm_that_the_cloud_took_away_is_gone_and_is_never_made_anew(cloud, tmp_path):
     async with Driver(cloud.target, tmp_path, lag=0) as driver:
         site = await driver.provisioned()
-        await site.submit([order(1, "sleep 600")])
+        await site.submit([make_spec(1, "sleep 600")])
         await next_report(site, Started)
         cloud.vms[0].wire.silence()
         await asyncio.to_thread(cloud.preempt, cloud.vms[0])
@@ -82,7 +82,7 @@ async def test_vm_powers_itself_off_only_once_it_has_no_job_and_no_controller(ec
     async with Driver(ec2.target, tmp_path, power_off_after=1, silence=4) as driver:
         site = await driver.provisioned()
         await asyncio.sleep(3)
-        await site.submit([order(1, "sleep 3; echo finished")])
+        await site.submit([make_spec(1, "sleep 3; echo finished")])
     await eventually(lambda: ec2.state(ec2.vms[0]) == "stopped")
     async with Driver(ec2.target, tmp_path) as driver:
         assert await outputs(await driver.provisioned(attempts=[1]), [1]) == ["finished\n"]

@@ -20,16 +20,16 @@ from functools import partial
 from typing import Any
 
 from outhaul.records import AttemptSpec, Ended, Frozen, RunnerReport, Started, decode_spec
+from outhaul.runner.launch import Settings
+from outhaul.runner.layout import Layout, explain
+from outhaul.runner.loop import Loop
+from outhaul.runner.plugins import SetupError
+from outhaul.runner.supervisor import Supervisor
 
-from . import batch_layout
-from .batch_journal import Fenced, LiveLogs, TaskJournal
-from .batch_staging import Staging
-from .batch_storage import Storage, StorageError
-from .launch import Settings
-from .layout import Layout, explain
-from .loop import Loop
-from .plugins import SetupError
-from .supervisor import Supervisor
+from . import protocol
+from .journal import Fenced, LiveLogs, TaskJournal
+from .staging import Staging
+from .storage import Storage, StorageError
 
 _WINDOW_SECONDS = 1.0
 _WINDOW_GROWTH = 16
@@ -59,9 +59,9 @@ class Task:
         self._supervisor = Supervisor(layout, self._loop, self._reports.put)
         self._supervisor.configure(settings)
 
-    def run(self, orders: Sequence[AttemptSpec], patience: float) -> int:
+    def run(self, specs: Sequence[AttemptSpec], patience: float) -> int:
         self._loop.on_signal(signal.SIGTERM, partial(self._finish, 128 + signal.SIGTERM))
-        self._loop.in_thread(partial(self._drive, orders, patience), self._finish)
+        self._loop.in_thread(partial(self._drive, specs, patience), self._finish)
         _in_background(self._listen)
         while self._exit_code is None or self._supervisor.busy:
             self._loop.turn()
@@ -72,36 +72,36 @@ class Task:
             self._exit_code = _exit_code(result) if isinstance(result, Exception) else result
             self._supervisor.stop("its Batch task was ended")
 
-    def _drive(self, orders: Sequence[AttemptSpec], patience: float) -> int:
+    def _drive(self, specs: Sequence[AttemptSpec], patience: float) -> int:
         began = time.monotonic()
         reach, size, handed_back = 0, 1, False
-        while len(self._over) < len(orders):
-            window = [order for order in orders[reach : reach + size] if order.attempt not in self._over]
-            reach = min(len(orders), reach + size)
+        while len(self._over) < len(specs):
+            window = [spec for spec in specs[reach : reach + size] if spec.attempt not in self._over]
+            reach = min(len(specs), reach + size)
             opened = time.monotonic()
-            for order in window:
-                self._staging.inputs(order)
+            for spec in window:
+                self._staging.inputs(spec)
             self._send({"reach": reach, "at": time.time()})
             self._loop.post(partial(self._submit, window))
-            while not self._over.issuperset(order.attempt for order in window):
+            while not self._over.issuperset(spec.attempt for spec in window):
                 self._gather(window)
                 now = time.monotonic()
                 longest = now - min(self._running.values(), default=now)
                 slow = longest > patience or now - began > 12 * patience
-                if (slow or self._frozen) and not handed_back and len(orders) - len(self._over) > 1:
+                if (slow or self._frozen) and not handed_back and len(specs) - len(self._over) > 1:
                     handed_back = True
                     self._send({"slow": max(longest, (now - began) / (len(self._over) + 1))})
-                    rest = [order.attempt for order in orders if order.attempt not in self._over]
+                    rest = [spec.attempt for spec in specs if spec.attempt not in self._over]
                     self._loop.post(partial(self._supervisor.signal, rest, "withdraw"))
-                elif not self._over.issuperset(order.attempt for order in window):
+                elif not self._over.issuperset(spec.attempt for spec in window):
                     self._send()
             rate = len(window) / max(time.monotonic() - opened, 1e-3)
             size = max(1, min(_WINDOW_GROWTH * size, int(rate * _WINDOW_SECONDS)))
         self._send({"closed": True})
         return 0
 
-    def _submit(self, orders: Sequence[AttemptSpec]) -> None:
-        lacking, refused = self._supervisor.submit(orders)
+    def _submit(self, specs: Sequence[AttemptSpec]) -> None:
+        lacking, refused = self._supervisor.submit(specs)
         for attempt in lacking:
             self._reports.put(Ended(attempt, "lost", "an input vanished from its node"))
         for attempt, reason in refused.items():
@@ -110,7 +110,7 @@ class Task:
     def _gather(self, window: Sequence[AttemptSpec]) -> None:
         """Take in reports for a moment, or until the window's attempts are over."""
         deadline = time.monotonic() + self._storage.poll
-        left = {order.attempt for order in window} - self._over
+        left = {spec.attempt for spec in window} - self._over
         while left and (seconds := deadline - time.monotonic()) > 0:
             try:
                 report = self._reports.get(timeout=seconds)
@@ -143,7 +143,7 @@ class Task:
         while True:
             age = time.monotonic() - began
             time.sleep(min(max(storage.poll, age / 20), 5 * storage.poll))
-            reply = storage.try_once("GET", batch_layout.SIGNALS + self._layout.machine)
+            reply = storage.try_once("GET", protocol.SIGNALS + self._layout.machine)
             verbs = json.loads(reply.body) if reply.status == 200 else heard
             for verb in ("withdraw", "cancel", "pause", "thaw"):
                 if fresh := [
@@ -160,7 +160,7 @@ class Task:
 
 def _exit_code(error: Exception) -> int:
     if isinstance(error, Fenced):
-        return batch_layout.RUN_AGAIN
+        return protocol.RUN_AGAIN
     if isinstance(error, (OSError, StorageError)):
         print(explain(error), file=sys.stderr)
     else:
@@ -172,7 +172,7 @@ def _run(storage: Storage, layout: Layout, sha256: str) -> int:
     journal = TaskJournal(storage, layout)
     journal.claim(os.environ["AZ_BATCH_NODE_ID"])
     # A bundle is deleted before its journal, so a claim on a deleted journal comes to nothing.
-    reply = storage.request("GET", batch_layout.BUNDLES + layout.machine, accept=(404,))
+    reply = storage.request("GET", protocol.BUNDLES + layout.machine, accept=(404,))
     if reply.status == 404:
         raise Fenced
     if hashlib.sha256(reply.body).hexdigest() != sha256:
@@ -188,14 +188,14 @@ def _run(storage: Storage, layout: Layout, sha256: str) -> int:
             except SetupError as error:
                 journal.write([{"broken": digest, "reason": str(error)}, {"closed": True}])
                 return 0
-        orders = [
-            order._replace(plugins={name: folders[digest] for name, digest in order.plugins.items()})
-            for order in map(decode_spec, bundle["orders"])
+        specs = [
+            spec._replace(plugins={name: folders[digest] for name, digest in spec.plugins.items()})
+            for spec in map(decode_spec, bundle["orders"])
         ]
-        wanted = any(order.secrets for order in orders)
-        secrets = json.loads(storage.request("GET", batch_layout.SECRETS).body) if wanted else {}
-        settings = Settings(bundle["run"], orders[0].shape.cores, secrets)
-        return Task(storage, journal, staging, layout, settings).run(orders, bundle["patience"])
+        wanted = any(spec.secrets for spec in specs)
+        secrets = json.loads(storage.request("GET", protocol.SECRETS).body) if wanted else {}
+        settings = Settings(bundle["run"], specs[0].shape.cores, secrets)
+        return Task(storage, journal, staging, layout, settings).run(specs, bundle["patience"])
     finally:
         staging.tidy()
 
@@ -203,7 +203,7 @@ def _run(storage: Storage, layout: Layout, sha256: str) -> int:
 def main(argv: list[str]) -> int:
     """The one argument is the SHA-256 of the bundle."""
     environment = os.environ
-    storage = Storage(json.loads(environment.pop(batch_layout.STORAGE_VARIABLE)))
+    storage = Storage(json.loads(environment.pop(protocol.STORAGE_VARIABLE)))
     root = f"{environment['AZ_BATCH_NODE_SHARED_DIR']}/{environment['AZ_BATCH_JOB_ID']}"
     # Batch's own HOME is the task's folder, and what a plugin's setup puts there must outlast the task.
     environment["HOME"] = f"{root}/home"

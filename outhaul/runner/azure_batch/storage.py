@@ -17,7 +17,7 @@ from email.utils import formatdate
 from typing import Any, NamedTuple
 from urllib.parse import quote, urlencode, urlsplit
 
-from . import batch_layout
+from . import protocol
 
 _VERSION = "2023-11-03"
 _METADATA_SERVICE = "http://169.254.169.254"
@@ -59,7 +59,7 @@ class Storage:
         """Take up each new SAS that the controller leaves, for as long as the process lives."""
         while not self._identity:
             time.sleep(min(3600.0, max(self.poll, (self._expires - time.time()) / 4)))
-            reply = self.try_once("GET", batch_layout.ACCESS)
+            reply = self.try_once("GET", protocol.ACCESS)
             access = json.loads(reply.body) if reply.status == 200 else None
             if access and access["expires"] > self._expires:
                 self._token, self._expires = access["token"], access["expires"]
@@ -141,7 +141,7 @@ class Storage:
     def upload(
         self, blob: str, chunks: Iterable[bytes], size: int, complain: Callable[[str], object]
     ) -> None:
-        block = batch_layout.block_size(size)
+        block = protocol.block_size(size)
         if size <= block:
             headers = {"x-ms-blob-type": "BlockBlob"}
             self.request("PUT", blob, "", b"".join(chunks), headers, complain=complain)

@@ -9,11 +9,11 @@ from contextlib import suppress
 from typing import Any
 
 from outhaul.records import Ended, Notice, RunnerReport, Snapshot, Started, encode_report
+from outhaul.runner.layout import Layout
+from outhaul.runner.wire import LARGEST_CHUNK, LOGS, to_json
 
-from . import batch_layout
-from .batch_storage import Storage
-from .layout import Layout
-from .wire import LARGEST_CHUNK, LOGS, to_json
+from . import protocol
+from .storage import Storage
 
 _CREATE = {"x-ms-blob-type": "AppendBlob", "If-None-Match": "*"}
 _LONGEST_APPEND = 2 << 20
@@ -34,7 +34,7 @@ class TaskJournal:
         self._storage = storage
         self._task = layout.machine
         self._layout = layout
-        self._blob = batch_layout.JOURNALS + self._task
+        self._blob = protocol.JOURNALS + self._task
         self._length = 0
         self._appends = 0
         self._packs = itertools.count(1)
@@ -105,7 +105,7 @@ class TaskJournal:
 
     def _upload(self, chunks: Iterator[bytes], size: int) -> int:
         number = next(self._packs)
-        self._storage.upload(batch_layout.pack(self._task, number), chunks, size, self._complain)
+        self._storage.upload(protocol.pack(self._task, number), chunks, size, self._complain)
         return number
 
     def _complain(self, problem: str) -> None:
@@ -126,7 +126,7 @@ class LiveLogs:
 
     def push(self, attempt: int) -> None:
         for name in LOGS:
-            blob = batch_layout.log(attempt, name)
+            blob = protocol.log(attempt, name)
             length = self._lengths.get(blob, 0)
             try:
                 with open(self._layout.log(attempt, name), "rb") as file:

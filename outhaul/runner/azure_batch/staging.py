@@ -11,11 +11,11 @@ from contextlib import contextmanager, suppress
 from typing import Any
 
 from outhaul.records import AttemptSpec
+from outhaul.runner.layout import Layout, free_bytes, make_private, names_in, remove
+from outhaul.runner.plugins import Plugins
 
-from . import batch_layout
-from .batch_storage import Storage, StorageError
-from .layout import Layout, free_bytes, make_private, names_in, remove
-from .plugins import Plugins
+from . import protocol
+from .storage import Storage, StorageError
 
 _TRIES = 3
 
@@ -36,11 +36,11 @@ class Staging:
             return folder
         name, setup, size, sha256 = self._bundle["plugins"][digest]
         archive = self._layout.blob(f"plugin-{digest}")
-        self._fetch(batch_layout.PLUGINS + digest, size, sha256, archive)
+        self._fetch(protocol.PLUGINS + digest, size, sha256, archive)
         return plugins.install(digest, name, setup, archive, environment)
 
-    def inputs(self, order: AttemptSpec) -> None:
-        for entry in (*order.inputs, *order.restore):
+    def inputs(self, spec: AttemptSpec) -> None:
+        for entry in (*spec.inputs, *spec.restore):
             path = self._layout.blob(entry.key)
             if not entry.key or os.path.exists(path):
                 continue
@@ -48,9 +48,7 @@ class Staging:
                 with open(path, "wb") as file:
                     file.write(base64.b64decode(self._bundle["inline"][entry.key]))
             else:
-                self._fetch(
-                    batch_layout.INPUTS + entry.key, entry.size, self._bundle["stored"][entry.key], path
-                )
+                self._fetch(protocol.INPUTS + entry.key, entry.size, self._bundle["stored"][entry.key], path)
 
     def tidy(self) -> None:
         """Drop this task's files. Downloads stay for other tasks, until they crowd the disk."""
