@@ -78,8 +78,8 @@ class Source(NamedTuple):
     executable: bool = False
     version: str = ""
     """The store's checksum or version, where `key` is not the content's SHA-256."""
-    age: int = 0
-    """How many distinct times of modification, among the files of its folder, are later than its own."""
+    time_rank: int = 0
+    """How many distinct times of modification, among the files of its folder, are earlier than its own."""
     private: bool = False
     """Only its owner may read it."""
 
@@ -167,8 +167,8 @@ class File(NamedTuple):
     executable: bool = False
     private: bool = False
     """Only its owner may read it."""
-    age: int = 0
-    """As `Source.age`, among the files of one output folder or of one checkpoint."""
+    time_rank: int = 0
+    """As `Source.time_rank`, among the files of one output folder or of one checkpoint."""
 
 
 class Started(NamedTuple):

@@ -6,31 +6,42 @@ import os
 import resource
 import signal
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
-from typing import TYPE_CHECKING
+from typing import NamedTuple
 
 from outhaul.records import AttemptSpec, Ended, Frozen, Notice, Outcome, Snapshot, Started
 
-from . import files
+from . import inputs
 from .checkpoint import Request, exit_code, is_heard
 from .ending import SUCCEEDED, Remains, Saved, Verdict, describe_end, list_remains, save_checkpoint
 from .journal import Start
 from .launch import CannotStart
 from .layout import DISK_FULL, explain
+from .leftovers import Leftovers, name_of
+from .listing import TooSlow
 from .logs import Log
-from .memory import proportional_size
+from .memory import MemoryUse
 from .processes import Process, send
+from .shared import Shared
 from .wire import LOGS
-
-if TYPE_CHECKING:
-    from .supervisor import Supervisor
 
 SOON = 0.02
 _FIRST_LOOK = 0.1
 _TIME_TO_TIDY_UP = 2.0
 _UNKILLABLE_AFTER = 30.0
 _SHUTDOWN_LAG = 1.0
+_NOTICE_OF_WAITING_AFTER = 30.0
+
+
+class Hooks(NamedTuple):
+    """All that an attempt asks of its supervisor."""
+
+    look_within: Callable[[float], None]
+    free_slot: Callable[[int], None]
+    with_other_ends: Callable[[Callable[[], None]], None]
+    finish: Callable[[AttemptSpec, Ended | None], None]
+    """The report is None if the attempt was withdrawn while its inputs were being copied."""
 
 
 class Attempt:
@@ -40,24 +51,30 @@ class Attempt:
     thread may be busy with its files, and requests wait for that thread.
     """
 
-    def __init__(self, supervisor: Supervisor, spec: AttemptSpec, devices: Sequence[str]) -> None:
-        self._supervisor = supervisor
-        self._layout = supervisor.layout
+    def __init__(self, shared: Shared, hooks: Hooks, spec: AttemptSpec, devices: Sequence[str]) -> None:
+        self._shared = shared
+        self._hooks = hooks
+        self._layout = shared.layout
         self.spec = spec
         self._devices = devices
-        self._input_time = files.input_time(time.time())
+        self._input_time = inputs.input_time(time.time())
         self._logs: list[Log] = []
+        self._temporary = ""
+        self._has_slot = True
         self.started: float | None = None
         self._ended: float | None = None
         self.pid = 0
         self._spawned = 0.0
         self._status: int | None = None
         self._exited = 0.0
-        self._alone = True
+        self._leftovers: Leftovers | None = None
+        self._settling = False
+        """The command has exited, and what it left may still be writing its outputs."""
+        self._waiting_told = False
         self._on_record = False
         self._seconds = 0.0
         self._running_since: float | None = None
-        self._peak = 0
+        self._memory = MemoryUse(spec.shape.memory)
         self._verdict: Verdict | None = None
         self._kill_at: float | None = None
         self._pausing = False
@@ -71,101 +88,115 @@ class Attempt:
     # Starting
 
     def begin(self) -> None:
-        spec = self.spec
-        prepare = partial(files.prepare, self._layout, spec, self._input_time)
+        shared, spec = self._shared, self.spec
+        prepare = partial(inputs.prepare, self._layout, spec, self._input_time)
+        shared.disk.begun(spec)
         try:
-            self._supervisor.folders.make(spec.attempt)
-            if files.is_slow_to_prepare(spec):
-                self._supervisor.loop.in_thread(prepare, self._prepared)
+            shared.folders.make(spec.attempt)
+            if inputs.is_slow_to_prepare(spec):
+                shared.loop.in_thread(prepare, self._prepared)
                 return
-            prepare()
+            cloned = prepare()
         except (OSError, ValueError) as error:
             self._prepared(error)
         else:
-            self._prepared(None)
+            self._prepared(cloned)
 
-    def _prepared(self, error: Exception | None) -> None:
-        supervisor, attempt, restore = self._supervisor, self.spec.attempt, self.spec.restore
-        if attempt not in supervisor.journal.history.open:
-            supervisor.abandon(self)
+    def _prepared(self, cloned: bool | Exception) -> None:
+        shared, attempt = self._shared, self.spec.attempt
+        shared.disk.copied(attempt, cloned=cloned is True)
+        log_paths = [self._layout.log(attempt, name) for name in LOGS]
+        if attempt not in shared.journal.history.open:
+            shared.folders.delete([self._layout.job(attempt), *log_paths])
+            shared.disk.abandoned(attempt)
+            self._hooks.finish(self.spec, None)
+            self._hooks.free_slot(attempt)
             return
-        now = time.time()
+        error = cloned if isinstance(cloned, Exception) else None
+        self.started = time.time()
         if error is None:
             try:
-                for name in LOGS:
-                    continued = restore and any(entry.name == name for entry in restore)
-                    log = Log(self._layout.log(attempt, name)) if continued else supervisor.spares.take()
-                    self._logs.append(log)
-                stdout, stderr = self._logs
-                supervisor.journal.start(attempt, Start(now, self._input_time, (stdout.spare, stderr.spare)))
+                self._temporary = shared.temporary.make(attempt)
+                for path in log_paths:
+                    self._logs.append(Log(path, shared.loop, self._on_log_error))
+                pipes = [os.fstat(log.descriptor).st_ino for log in self._logs]
+                shared.journal.start(attempt, Start(self.started, self._input_time, pipes=pipes))
             except OSError as failure:
                 error = failure
-        self.started = now
         if error:
-            supervisor.check_disk()
+            shared.disk.is_full()
             self._end(Verdict("failed", f"cannot prepare the job's folder: {explain(error)}"))
         elif self._spawn():
-            supervisor.report(Started(attempt, now))
+            shared.report(Started(attempt, self.started))
 
     def _spawn(self) -> bool:
-        supervisor, spec = self._supervisor, self.spec
+        shared, spec = self._shared, self.spec
         now = time.monotonic()
-        supervisor.kernel_kills.look(now)
-        stdout, stderr = self._logs
+        shared.kernel_kills.look(now)
+        stdout, stderr = (log.descriptor for log in self._logs)
         try:
-            self.pid = supervisor.launcher.spawn(spec, self._devices, stdout.descriptor, stderr.descriptor)
+            self.pid = shared.launcher.spawn(spec, self._devices, self._temporary, stdout, stderr)
         except CannotStart as error:
             self._end(Verdict("failed", str(error), error.exit_code))
             return False
         except (OSError, ValueError) as error:
             self._end(Verdict("failed", f"cannot start the command: {explain(error)}"))
             return False
-        supervisor.trees.leaders[self.pid] = spec.attempt
+        shared.trees.leaders[self.pid] = spec.attempt
         self._spawned = self._running_since = now
-        self._status, self._request, self._on_record = None, None, False
+        self._status, self._request, self._leftovers, self._on_record = None, None, None, False
         self._snapshot_due = self._seconds + ((spec.checkpoint and spec.checkpoint.every) or float("inf"))
-        supervisor.look_within(_FIRST_LOOK)
+        self._hooks.look_within(_FIRST_LOOK)
         return True
 
     # Requests
 
     def kill(self, outcome: Outcome, reason: str, *, gently: bool = True) -> None:
         """It has no effect on the outcome of a command that has ended by itself."""
-        if self._status is not None and not self._request:
-            return
-        if self._status is not None and self._true_code() == 0:
+        if self._is_over() and (not self._request or self._true_code() == 0):
             return
         self._verdict = self._verdict or Verdict(outcome, reason)
         if not gently:
             self._kill_at = 0.0
-        self._supervisor.look_within(0)
+        self._hooks.look_within(0)
 
     def pause(self) -> None:
         self._pausing = True
         if self.frozen:
-            self._supervisor.report(Frozen(self.spec.attempt, True))
-        self._supervisor.look_within(0)
+            self._shared.report(Frozen(self.spec.attempt, True))
+        self._hooks.look_within(0)
 
     def thaw(self) -> None:
-        if self.spec.checkpoint or self._status is not None:
+        if self.spec.checkpoint or self._is_over():
             # The signal cannot be taken back, but what it brings can be treated as a snapshot.
             self._pausing = False
             return
         self._let_go()
-        self._supervisor.report(Frozen(self.spec.attempt, False))
+        self._shared.report(Frozen(self.spec.attempt, False))
 
     def snapshot(self) -> None:
         if self.spec.checkpoint and not self._request:
             self._snapshot_due = 0.0
-            self._supervisor.look_within(0)
+            self._hooks.look_within(0)
 
     def _let_go(self) -> None:
         send(self._stopped.values(), signal.SIGCONT)
         if self.frozen:
             self._running_since = time.monotonic()
+        if self._leftovers:
+            self._leftovers.forget_idleness()
         self._pausing, self.frozen, self._stopped = False, False, {}
 
     # Running
+
+    def _is_over(self) -> bool:
+        return self._status is not None and not self._settling
+
+    def _on_log_error(self, error: OSError) -> None:
+        """A log is a result too, so the job cannot succeed with a part of it missing."""
+        self._shared.disk.is_full()
+        self._verdict = self._verdict or Verdict("failed", f"cannot write the job's log: {explain(error)}")
+        self._hooks.look_within(0)
 
     def _elapsed(self, now: float) -> float:
         return self._seconds if self._running_since is None else self._seconds + now - self._running_since
@@ -176,13 +207,19 @@ class Attempt:
     def look(self, tree: Sequence[Process], now: float) -> float:
         """Do what is due, and say how soon to look again."""
         living = [process for process in tree if not process.dead]
-        if self._status is not None:
+        if self._settling and (self._verdict or not self.frozen):
+            self._settle(tree, living, now)
+        if self._is_over():
             return self._sweep(tree, now)
         spec, elapsed = self.spec, self._elapsed(now)
         if not self._on_record and (now - self._spawned >= _FIRST_LOOK or spec.checkpoint):
             self._record(tree)
-        self._measure(living)
+        self._memory.sample(living)
         waits = [0.1 if spec.shape.memory else max(0.1, min(1.0, (now - self._spawned) / 2))]
+        if self._memory.samples_over > 1:
+            self.kill("memory", "memory limit exceeded", gently=False)
+        elif self._memory.samples_over:
+            waits.append(SOON)
         if self._request:
             if now >= self._grace_ends:
                 self.kill(*self._no_checkpoint("it did not stop within its grace time"), gently=False)
@@ -193,6 +230,9 @@ class Attempt:
         if self._verdict:
             self._strike(living, now)
             return SOON
+        if self._settling and (spec.checkpoint or not self._pausing):
+            # There is no command left to ask for a checkpoint, so it goes on to its end.
+            return min(*waits, max(SOON, (now - self._exited) / 10))
         if elapsed >= self._snapshot_due and not self._request and not self._pausing:
             self._postpone_unheard_snapshot(living, elapsed)
         if spec.checkpoint and (self._request or self._pausing or elapsed >= self._snapshot_due):
@@ -213,26 +253,16 @@ class Attempt:
             self._postponements += 1
             if self._postponements == 40:
                 text = f"{self.spec.job} takes no snapshot until it handles the signal {checkpoint.signal}"
-                self._supervisor.report(Notice(text))
+                self._shared.report(Notice(text))
 
     def _record(self, tree: Sequence[Process]) -> None:
-        """It has lasted, so make its logs easy to follow and its processes easy for a new runner to find."""
+        """It has lasted, so make its processes easy for a new runner to find."""
         self._on_record = True
-        attempt, journal = self.spec.attempt, self._supervisor.journal
-        for name, log in zip(LOGS, self._logs):
-            log.rename(self._layout.log(attempt, name))
+        attempt, journal = self.spec.attempt, self._shared.journal
         start = journal.history.open.get(attempt)
         for process in tree:
             if start and process.pid == self.pid:
                 journal.note("start", (attempt, start._replace(pid=process.pid, born=process.born)))
-
-    def _measure(self, tree: Sequence[Process]) -> None:
-        used, limit = sum(process.resident for process in tree), self.spec.shape.memory
-        if limit and used > limit:
-            used = proportional_size(tree)
-            if used > limit:
-                self.kill("memory", "memory limit exceeded", gently=False)
-        self._peak = max(self._peak, used)
 
     def _strike(self, tree: Sequence[Process], now: float) -> None:
         if self._kill_at is None:
@@ -250,20 +280,50 @@ class Attempt:
         if tree and not fresh:
             self.frozen = True
             self._stop_clock(now)
-            self._supervisor.report(Frozen(self.spec.attempt, True))
+            self._shared.report(Frozen(self.spec.attempt, True))
 
     # Ending
 
     def exited(self, status: int, usage: resource.struct_rusage) -> None:
-        supervisor, now = self._supervisor, time.monotonic()
-        self._status, self._exited, self._ended = status, now, time.time()
-        self._stop_clock(now)
-        self._peak = max(self._peak, supervisor.peaks.of_child(usage))
-        self._alone = supervisor.trees.ended_alone(self.pid, now - self._spawned)
-        if self._alone and not self._may_be_shutdown():
+        shared, now = self._shared, time.monotonic()
+        self._status, self._exited = status, now
+        self._memory.peak = max(self._memory.peak, shared.peaks.of_child(usage))
+        alone = shared.trees.ended_alone(self.pid, now - self._spawned)
+        if alone or self._verdict:
+            self._note_end(now)
+        else:
+            self._leftovers, self._settling = Leftovers(self.pid), True
+            self._grace_ends = max(self._grace_ends, now + 2 * _TIME_TO_TIDY_UP)
+            self._request = self._request if self._true_code() else None
+        if alone and not self._may_be_shutdown():
             self._judge()
         else:
-            supervisor.look_within(0)
+            self._hooks.look_within(0)
+
+    def orphan_was_killed(self, pid: int, status: int) -> None:
+        """If it was writing the command's outputs, they are not whole."""
+        fed = self._settling and self._leftovers and pid in self._leftovers.fed
+        if fed and not self._status and os.WTERMSIG(status) != signal.SIGPIPE:
+            self._status = status
+
+    def _settle(self, tree: Sequence[Process], living: Sequence[Process], now: float) -> None:
+        assert self._leftovers
+        # A dead process counts until it has been reaped: its last act may have been to fork.
+        unreaped = any(process.dead and process.parent == os.getpid() for process in tree)
+        # After a signal of ours, any part of the command may still be saving its state.
+        saving = self._request and living and now - self._exited < _TIME_TO_TIDY_UP
+        if self._verdict or not (unreaped or saving or self._leftovers.settle(living, now)):
+            self._note_end(now)
+        elif now - self._exited > _NOTICE_OF_WAITING_AFTER and not self._waiting_told:
+            self._waiting_told = True
+            programs = ", ".join(sorted({f"`{name_of(process.pid)}`" for process in living}))
+            self._shared.report(
+                Notice(f"{self.spec.job} waits for what its command left at work: {programs}")
+            )
+
+    def _note_end(self, now: float) -> None:
+        self._settling, self._exited, self._ended = False, now, time.time()
+        self._stop_clock(now)
 
     def _may_be_shutdown(self) -> bool:
         """A machine that shuts down signals everything, and the job may hear of it before the runner."""
@@ -275,15 +335,13 @@ class Attempt:
         )
 
     def _sweep(self, tree: Sequence[Process], now: float) -> float:
-        """A dead process counts until it has been reaped: its last act may have been to fork."""
+        """Kill whatever is left."""
         waited = now - self._exited
         if tree and waited < _UNKILLABLE_AFTER:
-            # After a signal of ours, the end of a pipeline may still be writing.
-            kill_at = self._exited + _TIME_TO_TIDY_UP if self._request else 0.0
-            if now >= (kill_at if self._kill_at is None else self._kill_at):
+            if now >= (self._kill_at or 0.0):
                 send(tree, signal.SIGKILL)
             return SOON
-        if self._may_be_shutdown() and waited < _SHUTDOWN_LAG and not self._supervisor.stopping:
+        if self._may_be_shutdown() and waited < _SHUTDOWN_LAG and not self._shared.stopping:
             return SOON
         self._judge()
         return SOON
@@ -298,9 +356,11 @@ class Attempt:
         return "lost", f"stopped for a snapshot, and left no checkpoint: {why}"
 
     def _judge(self) -> None:
-        supervisor, status, checkpoint = self._supervisor, self._status or 0, self.spec.checkpoint
-        del supervisor.trees.leaders[self.pid]
+        shared, status, checkpoint = self._shared, self._status or 0, self.spec.checkpoint
+        del shared.trees.leaders[self.pid]
         self.pid = 0
+        for log in self._logs:
+            log.flush()
         code = self._true_code()
         if self._verdict or code == 0:
             self._end(self._verdict or SUCCEEDED)
@@ -308,30 +368,30 @@ class Attempt:
         how = describe_end(code, signalled=os.WIFSIGNALED(status) and code == exit_code(status))
         if self._request and checkpoint and code == checkpoint.exit_code:
             logs, number = [log.path for log in self._logs], None if self._pausing else self._snapshots + 1
-            supervisor.loop.in_thread(
+            shared.loop.in_thread(
                 partial(save_checkpoint, self._layout, self.spec, logs, number), self._saved
             )
-        elif supervisor.stopping:
-            self._end(Verdict("lost", supervisor.stopping))
-        elif code == 128 + signal.SIGKILL and supervisor.kernel_kills.claim(self._spawned):
+        elif shared.stopping:
+            self._end(Verdict("lost", shared.stopping))
+        elif code == 128 + signal.SIGKILL and shared.kernel_kills.claim(self._spawned):
             self._end(Verdict("memory", "out of memory: killed by the kernel"))
         elif self._request:
             self._end(Verdict(*self._no_checkpoint(how), code))
         else:
-            self._end(Verdict("failed", how if supervisor.check_disk() else f"{how}; {DISK_FULL}", code))
+            self._end(Verdict("failed", f"{how}; {DISK_FULL}" if shared.disk.is_full() else how, code))
 
     def _saved(self, saved: Saved | Exception) -> None:
-        supervisor, spec = self._supervisor, self.spec
+        shared, spec = self._shared, self.spec
         if isinstance(saved, Exception):
             self._end(self._verdict or Verdict(*self._no_checkpoint(explain(saved)), self._true_code()))
             return
         if saved.copied:
             self._snapshots += 1
             snapshot = Snapshot(spec.attempt, self._snapshots, self._seconds, saved.files)
-            supervisor.journal.note("snapshot", snapshot)
-            supervisor.report(snapshot)
+            shared.journal.note("snapshot", snapshot)
+            shared.report(snapshot)
         elif saved.problem:
-            supervisor.report(Notice(f"{spec.job} goes on without a new snapshot: {saved.problem}"))
+            shared.report(Notice(f"{spec.job} goes on without a new snapshot: {saved.problem}"))
         if self._verdict:
             self._end(self._verdict)
         elif self._pausing:
@@ -342,36 +402,52 @@ class Attempt:
 
     def _leave_slot(self, *, succeeded: bool = False) -> list[str | None]:
         """Return where each log is, unless it is empty."""
-        supervisor, attempt = self._supervisor, self.spec.attempt
-        paths: list[str | None] = [None, None]
-        # A process that is left would write to the next job's logs, or in its folder.
-        reusable = self._alone and supervisor.trees.adopting
-        if reusable and succeeded and not self._on_record:
-            supervisor.folders.was_brief(attempt)
-        for index, log in enumerate(self._logs):
-            paths[index] = supervisor.spares.finish(log, attempt, LOGS[index], reusable=reusable)
-        supervisor.queue.release(attempt)
-        supervisor.fill()
-        return paths
+        shared, attempt = self._shared, self.spec.attempt
+        paths = [log.path if log.close() or self.spec.restore else None for log in self._logs]
+        # A process that is left would write in the next job's folder.
+        if succeeded and not self._leftovers and shared.trees.adopting and not self._on_record:
+            shared.folders.was_brief(attempt)
+        # The next job waits for the first measure of the room that its step takes.
+        self._has_slot = not shared.disk.knows(self.spec.step)
+        if not self._has_slot:
+            self._hooks.free_slot(attempt)
+        if self._temporary:
+            try:
+                os.rmdir(self._temporary)
+            except OSError:
+                shared.folders.delete([self._temporary])
+        return paths or [None, None]
 
     def _end(self, verdict: Verdict) -> None:
         self._status, self._request = self._status or 0, None
         logs = self._leave_slot(succeeded=verdict is SUCCEEDED)
-        self._supervisor.with_other_ends(partial(self._list, verdict, logs))
+        self._hooks.with_other_ends(partial(self._list, verdict, logs))
 
     def _list(self, verdict: Verdict, logs: list[str | None]) -> None:
         input_time = self._input_time if self._spawned else None
-        arguments = self._layout, self.spec, verdict, logs, input_time, self._supervisor.secrets
+        arguments = self._layout, self.spec, verdict, logs, input_time, self._shared.secrets, self._leftovers
         try:
             remains = list_remains(*arguments, quick=True)
-        except files.TooSlow:
-            self._supervisor.loop.in_thread(partial(list_remains, *arguments), self._report)
+        except TooSlow:
+            self._shared.loop.in_thread(partial(list_remains, *arguments), self._report)
         else:
             self._report(remains)
 
     def _report(self, remains: Remains | Exception) -> None:
         if isinstance(remains, Exception):
             remains = Remains(Verdict("failed", f"cannot list the job's files: {explain(remains)}"))
-        verdict, listed, tail = remains
-        times = self.started, self._ended or time.time(), self._seconds
-        self._supervisor.finish(self, Ended(self.spec.attempt, *verdict, *times, self._peak, listed, tail))
+        ended = Ended(
+            self.spec.attempt,
+            *remains.verdict,
+            started=self.started,
+            ended=self._ended or time.time(),
+            seconds=self._seconds,
+            peak_memory=self._memory.peak,
+            files=remains.files,
+            stderr_tail=remains.stderr_tail,
+            warnings=remains.warnings,
+        )
+        self._shared.disk.ended(self.spec, sum(file.size for file in remains.files), remains.freed)
+        self._hooks.finish(self.spec, ended)
+        if self._has_slot:
+            self._hooks.free_slot(self.spec.attempt)

@@ -46,6 +46,13 @@ class Blobs:
         while self._spent and (
             len(self._spent) > _MOST_SPENT or self._spent_bytes > free_bytes(self._layout.blobs) // 2
         ):
-            key, size = self._spent.popitem(last=False)
-            self._spent_bytes -= size
-            remove(self._layout.blob(key))
+            self.drop_one()
+
+    def drop_one(self) -> bool:
+        """Delete the oldest spent blob, if there is one."""
+        if not self._spent:
+            return False
+        key, size = self._spent.popitem(last=False)
+        self._spent_bytes -= size
+        remove(self._layout.blob(key))
+        return True

@@ -13,9 +13,7 @@ from collections.abc import Sequence
 
 from outhaul.records import Checkpoint
 
-from .processes import HAS_PROC, Process, fields_of, link_of, send, with_descendants
-
-_SHELLS = frozenset(["sh", "bash", "dash", "ash", "ksh", "mksh", "zsh", "busybox"])
+from .processes import HAS_PROC, Process, is_shell, send, signal_is_in, with_descendants
 
 
 def signal_number(name: str) -> int:
@@ -35,20 +33,11 @@ def shell_prefix(checkpoint: Checkpoint) -> str:
     return f"trap 'code=$?; [ $code = 0 ] || exit $code' {int(signal_number(checkpoint.signal))}; "
 
 
-def _is_shell(process: Process) -> bool:
-    return os.path.basename(link_of(process.pid, "exe")) in _SHELLS
-
-
-def _handles(process: Process, number: int, *masks: str) -> bool:
-    status = fields_of(process.pid, "status")
-    return any(int(status.get(mask, "0"), 16) >> (number - 1) & 1 for mask in masks)
-
-
 def _catchers(tree: Sequence[Process], number: int) -> tuple[list[Process], list[Process]]:
     """The programs that handle a signal, and the shells that trap it."""
     # A program that blocks the signal means to take it with sigwait or signalfd.
-    programs = [one for one in tree if not _is_shell(one) and _handles(one, number, "SigCgt", "SigBlk")]
-    return programs, [one for one in tree if _is_shell(one) and _handles(one, number, "SigCgt")]
+    programs = [one for one in tree if not is_shell(one) and signal_is_in(one, number, "SigCgt", "SigBlk")]
+    return programs, [one for one in tree if is_shell(one) and signal_is_in(one, number, "SigCgt")]
 
 
 def is_heard(checkpoint: Checkpoint, tree: Sequence[Process]) -> bool:
@@ -108,7 +97,7 @@ class Request:
                 chain[process.pid] = process
                 process = by_pid.get(process.parent)
         # A shell that a program started is that program's business.
-        programs = [process for process in chain.values() if process in catchers or not _is_shell(process)]
+        programs = [process for process in chain.values() if process in catchers or not is_shell(process)]
         below = {process.pid for process in with_descendants(programs, tree)}
         self._held = [process for process in chain.values() if process.pid not in below]
         held = {process.pid for process in self._held}
@@ -119,7 +108,7 @@ class Request:
         held = {process.pid for process in self._held}
         if all(process.stopped or process.dead for process in tree if process.pid in held):
             # A shell runs its trap only once the command that it is waiting for has ended.
-            commands = with_descendants(filter(_is_shell, self._to_tell), tree)
+            commands = with_descendants(filter(is_shell, self._to_tell), tree)
             parents_first = {process.pid: process for process in (*self._to_tell, *commands)}
             send(parents_first.values(), self._signal)
             self._told.update(parents_first)

@@ -36,7 +36,7 @@ class Folders:
         self._brief: set[int] = set()
         self._spare: list[str] = []
         self._rubbish: list[str] = []
-        self._deleting = False
+        self.deleting = False
         names = {str(attempt) for attempt in kept}
         self.delete(
             f"{folder}/{name}"
@@ -88,12 +88,12 @@ class Folders:
     def delete(self, paths: Iterable[str]) -> None:
         """In the background. What will not go is tried again each minute."""
         self._rubbish += paths
-        if self._rubbish and not self._deleting:
-            rubbish, self._rubbish, self._deleting = self._rubbish, [], True
+        if self._rubbish and not self.deleting:
+            rubbish, self._rubbish, self.deleting = self._rubbish, [], True
             self._loop.in_thread(lambda: [path for path in rubbish if not remove(path)], self._deleted)
 
     def _deleted(self, left: Sequence[str] | Exception) -> None:
-        self._deleting = False
+        self.deleting = False
         if left and not isinstance(left, Exception):
             self._loop.later(60, partial(self.delete, left))
         self.delete(())

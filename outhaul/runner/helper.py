@@ -13,7 +13,7 @@ from contextlib import suppress
 from typing import Any
 
 from . import files, wire
-from .layout import Layout, explain, remove
+from .layout import Layout, explain, free_bytes, remove
 from .plugins import Plugins, SetupError
 
 _TAIL_BYTES = 1 << 18
@@ -62,6 +62,9 @@ class Helper:
 
     def do_lacking(self, keys: Sequence[str]) -> list[str]:
         return [key for key in keys if not os.path.exists(self._layout.blob(key))]
+
+    def do_room(self) -> int:
+        return free_bytes(self._layout.blobs)
 
     def do_put(self, key: str) -> bool:
         """Store a blob, and say whether it has the hash that follows it."""

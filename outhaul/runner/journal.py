@@ -31,8 +31,11 @@ class Start(NamedTuple):
     at: float
     input_time: int
     spares: Sequence[str] = ()
+    """In format 1, the passing names of its two logs."""
     pid: int = 0
     born: str = ""
+    pipes: Sequence[int] = ()
+    """The inodes of its standard output and error."""
 
 
 class History:
@@ -140,9 +143,7 @@ class Journal:
 
     def start(self, attempt: int, start: Start) -> None:
         """Record a start, which must not happen unrecorded. Raises `OSError`."""
-        # A slot stands empty meanwhile, and the encoder would take three times as long.
-        at, input_time, (stdout, stderr), _, _ = start
-        self._write(f'["start",[{attempt},[{at},{input_time},["{stdout}","{stderr}"],0,""]]]\n'.encode())
+        self._write(_lines([("start", (attempt, start))]))
         self.history.open[attempt] = start
 
     def note(self, kind: str, value: Any) -> None:

@@ -4,9 +4,11 @@ from __future__ import annotations
 
 import errno
 import os
+import resource
 import signal
 import sys
 from collections.abc import Mapping, MutableMapping, Sequence
+from contextlib import suppress
 from typing import NamedTuple
 
 from outhaul.records import AttemptSpec
@@ -17,6 +19,12 @@ from .processes import HAS_PROC, MARK
 
 SHELL_OPTIONS = {"bash": ("-e", "-o", "pipefail", "-c"), "sh": ("-c",)}
 _LIBRARY_PATH = "DYLD_LIBRARY_PATH" if sys.platform == "darwin" else "LD_LIBRARY_PATH"
+_FILES_FOR_A_JOB = 7
+_OTHER_FILES = 64
+_THREAD_VARIABLES = (
+    "OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS", "BLIS_NUM_THREADS", "NUMBA_NUM_THREADS",
+    "NUMEXPR_NUM_THREADS", "VECLIB_MAXIMUM_THREADS", "RAYON_NUM_THREADS", "POLARS_MAX_THREADS",
+)  # fmt: skip
 # An ignored signal stays ignored across exec, and a shell cannot even trap it. Naming all of them also
 # saves glibc from asking about each one.
 _SIGNALS = [int(number) for number in signal.valid_signals() - {signal.SIGKILL, signal.SIGSTOP}]
@@ -40,6 +48,17 @@ class CannotStart(Exception):
         self.exit_code = exit_code
 
 
+def most_jobs_at_once(slots: int) -> int:
+    """As the limit on open files allows. Jobs inherit that limit, so it is raised only as far as need be."""
+    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    needed = _FILES_FOR_A_JOB * slots + _OTHER_FILES
+    if 0 <= soft < needed:
+        with suppress(ValueError, OSError):
+            resource.setrlimit(resource.RLIMIT_NOFILE, (needed if hard < 0 else min(needed, hard), hard))
+    allowed = resource.getrlimit(resource.RLIMIT_NOFILE)[0]
+    return slots if allowed < 0 else max(1, min(slots, (allowed - _OTHER_FILES) // _FILES_FOR_A_JOB))
+
+
 def add_plugin(environment: MutableMapping[str, str], name: str, folder: str) -> None:
     variable = "".join(letter if letter.isascii() and letter.isalnum() else "_" for letter in name.upper())
     environment[f"OUTHAUL_PLUGIN_{variable}"] = folder
@@ -58,6 +77,14 @@ def find_program(name: str, folders: Sequence[str]) -> str:
     raise CannotStart(f"command not found: {name}", 127)
 
 
+def _limit_threads(environment: dict[str, str], spec: AttemptSpec) -> None:
+    """Most of the others override `OMP_NUM_THREADS`, so they stay unset where the user sets that."""
+    first = _THREAD_VARIABLES[0]
+    if first not in environment:
+        for name in (first,) if f"{first}=" in str(spec.command) else _THREAD_VARIABLES:
+            environment.setdefault(name, str(spec.shape.cores))
+
+
 class Launcher:
     def __init__(self, layout: Layout, settings: Settings, *, has_gpus: bool) -> None:
         self._layout = layout
@@ -67,10 +94,12 @@ class Launcher:
             self._base["CUDA_VISIBLE_DEVICES"] = ""
         self._shells: dict[str, str] = {}
 
-    def spawn(self, spec: AttemptSpec, devices: Sequence[str], stdout: int, stderr: int) -> int:
+    def spawn(
+        self, spec: AttemptSpec, devices: Sequence[str], temporary: str, stdout: int, stderr: int
+    ) -> int:
         """Start the command in its folder, as the leader of a new session, and return its pid."""
         folder = self._layout.job(spec.attempt)
-        environment = self._environment(spec, folder, devices)
+        environment = self._environment(spec, folder, devices, temporary)
         # Before Python 3.13, posix_spawn can only inherit its folder.
         os.chdir(folder)
         try:
@@ -127,8 +156,12 @@ class Launcher:
             self._shells[name] = find_program(name, [*folders, "/bin", "/usr/bin"])
         return self._shells[name]
 
-    def _environment(self, spec: AttemptSpec, folder: str, devices: Sequence[str]) -> dict[str, str]:
-        environment = {**self._base, **spec.env}
+    def _environment(
+        self, spec: AttemptSpec, folder: str, devices: Sequence[str], temporary: str
+    ) -> dict[str, str]:
+        environment = {**self._base, "TMPDIR": temporary, **spec.env}
+        if spec.limit_threads:
+            _limit_threads(environment, spec)
         for name in reversed(list(spec.plugins)):
             add_plugin(environment, name, spec.plugins[name])
         for name in spec.secrets:

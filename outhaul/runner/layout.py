@@ -32,12 +32,13 @@ class Layout:
         self.jobs = f"{self.folder}/jobs"
         self.logs = f"{self.folder}/logs"
         self.snapshots = f"{self.folder}/snapshots"
+        self.temporary = f"{self.folder}/tmp"
         self.mark = f"{zlib.crc32(os.fsencode(self.root)):08x}-{machine}/"
         """How `OUTHAUL_MARK` starts in the environment of each process that this run has started here."""
 
     def make(self) -> None:
         make_private(self.root, f"{self.root}/runs", self.folder)
-        make_private(self.blobs, self.jobs, self.logs, self.snapshots)
+        make_private(self.blobs, self.jobs, self.logs, self.snapshots, self.temporary)
 
     def blob(self, key: str) -> str:
         return f"{self.blobs}/{key}"
@@ -117,7 +118,14 @@ def remove(path: str) -> bool:
             os.rmdir(path)
         else:
             os.unlink(path)
+    except FileNotFoundError:
+        return not os.path.lexists(path)
     except (OSError, RecursionError):
+        import shutil
+
+        # It is slower, but reaches files whose paths are too long to name.
+        with suppress(RecursionError):
+            shutil.rmtree(path, ignore_errors=True)
         return not os.path.lexists(path)
     return True
 

@@ -40,8 +40,8 @@ class Loop:
         self._poll.register(descriptor, select.POLLIN | (select.POLLOUT if writing else 0))
 
     def unwatch(self, descriptor: int) -> None:
-        del self._watchers[descriptor]
-        self._poll.unregister(descriptor)
+        if self._watchers.pop(descriptor, None):
+            self._poll.unregister(descriptor)
 
     def on_signal(self, number: int, callback: Callable[[], object]) -> None:
         self._handlers[number] = callback

@@ -2,28 +2,57 @@
 
 from __future__ import annotations
 
+import re
 import resource
 import sys
 import time
 from collections.abc import Sequence
 
 from .machine import control_groups, read_text
-from .processes import Process, fields_of
+from .processes import HAS_PROC, Process, look_up
 
 _RUSAGE_UNIT = 1 if sys.platform == "darwin" else 1024
+_NEGLIGIBLE = 16 << 20
+_SHARES = re.compile(r"^(Pss|Pss_File): +(\d+)", re.MULTILINE)
+
+
+def _share_of(process: Process) -> int:
+    text = read_text(f"/proc/{process.pid}/smaps_rollup") or read_text(f"/proc/{process.pid}/smaps")
+    # The kernel can take back the pages of a mapped file whenever it likes.
+    sizes = [int(size) * (1024 if name == "Pss" else -1024) for name, size in _SHARES.findall(text)]
+    return sum(sizes) if sizes else process.resident
 
 
 def proportional_size(tree: Sequence[Process]) -> int:
     """Unlike the sum of resident sizes, this counts a shared page once. It takes longer to find."""
+    # Until it starts its program, the child of a `vfork` shows its parent's memory as its own.
+    lenders = {(process.pid, process.resident) for process in tree if process.runnable}
+    shares = [(one, _share_of(one)) for one in tree if (one.parent, one.resident) not in lenders]
     total = 0
-    for process in tree:
-        sizes = fields_of(process.pid, "smaps_rollup")
-        if "Pss" in sizes:
-            # The kernel can take back the pages of a mapped file whenever it likes.
-            total += (int(sizes["Pss"].split()[0]) - int(sizes.get("Pss_File", "0").split()[0])) * 1024
-        else:
-            total += process.resident
+    for process, share in shares:
+        # If it has exited meanwhile, those that were read after it have been given its share too.
+        later = look_up(process.pid)
+        if later and later.resident > process.resident // 2:
+            total += share
     return total
+
+
+class MemoryUse:
+    """Of one attempt. A limit of 0 is none."""
+
+    def __init__(self, limit: int) -> None:
+        self._limit = limit or float("inf")
+        self.peak = 0
+        self.samples_over = 0
+        """How many samples in a row have been over the limit."""
+
+    def sample(self, tree: Sequence[Process]) -> None:
+        sizes = [process.resident for process in tree]
+        used, largest = sum(sizes), max(sizes, default=0)
+        if HAS_PROC and (used > self._limit or (used > self.peak and used - largest > _NEGLIGIBLE)):
+            used = proportional_size(tree)
+        self.samples_over = self.samples_over + 1 if used > self._limit else 0
+        self.peak = max(self.peak, used)
 
 
 class Peaks:

@@ -20,7 +20,8 @@ from typing import Any
 from . import files, machine
 from .launch import SHELL_OPTIONS, add_plugin
 from .layout import explain, make_private, names_in, remove
-from .processes import MARK, kill_all, mark_of
+from .logs import tail_of
+from .processes import MARK, kill_all, variable_of
 
 FORMAT = 1
 _DAY = 86_400
@@ -217,7 +218,7 @@ class Plugins:
 
     def _give_up(self, digest: str, generation: str) -> str:
         """No job has seen an unfinished copy, but a killed stager's setup may still be writing it."""
-        kill_all(lambda process: mark_of(process.pid).endswith(f"setup-{generation}"))
+        kill_all(lambda process: variable_of(process.pid, MARK).endswith(f"setup-{generation}"))
         try:
             with _locked(f"{self.folder}/lock"):
                 return str(self._write(digest, None, None)["generation"])
@@ -250,7 +251,7 @@ def _run_setup(name: str, setup: str, copy: str, environment: dict[str, str]) ->
         os.killpg(child.pid, signal.SIGKILL)
     if code:
         why = f"exit code {code}" if code > 0 else f"signal {-code}"
-        raise SetupError(f"the setup of the plugin {name} failed with {why}\n{files.tail_of(log, size=4000)}")
+        raise SetupError(f"the setup of the plugin {name} failed with {why}\n{tail_of(log, size=4000)}")
 
 
 def _walk(copy: str, prefix: str) -> Iterator[str]:

@@ -14,6 +14,7 @@ from .machine import output_of, read_text
 HAS_PROC = os.path.exists("/proc/self/stat")
 MARK = "OUTHAUL_MARK"
 _PAGE = os.sysconf("SC_PAGE_SIZE")
+_SHELLS = frozenset(["sh", "bash", "dash", "ash", "ksh", "mksh", "zsh", "busybox"])
 
 
 class Process(NamedTuple):
@@ -28,6 +29,10 @@ class Process(NamedTuple):
     resident: int
     status: int = 0
     """What `wait` will say of a dead one."""
+    runnable: bool = False
+    """It is computing, or waits for a core or a disk."""
+    ticks: int = 0
+    """The processor time that it and its finished children have had, in hundredths of a second."""
 
 
 def _read(path: str, size: int) -> bytes:
@@ -55,6 +60,8 @@ def look_up(pid: int) -> Process | None:
         dead=fields[0] in b"ZX" and int(fields[17]) <= 1,
         resident=int(fields[21]) * _PAGE,
         status=int(fields[49]) if len(fields) > 49 else 0,
+        runnable=fields[0] in b"RD",
+        ticks=sum(map(int, fields[11:15])),
     )
 
 
@@ -79,10 +86,19 @@ def table_from_ps() -> list[Process]:
     ]
 
 
-def mark_of(pid: int) -> str:
-    """The value of `OUTHAUL_MARK` that a process started with."""
+def variable_of(pid: int, name: str) -> str:
+    """The value that a process started with."""
     environment = b"\0" + _read(f"/proc/{pid}/environ", 1 << 21)
-    return os.fsdecode(environment.partition(f"\0{MARK}=".encode())[2].partition(b"\0")[0])
+    return os.fsdecode(environment.partition(f"\0{name}=".encode())[2].partition(b"\0")[0])
+
+
+def is_shell(process: Process) -> bool:
+    return os.path.basename(link_of(process.pid, "exe")) in _SHELLS
+
+
+def signal_is_in(process: Process, number: int, *masks: str) -> bool:
+    status = fields_of(process.pid, "status")
+    return any(int(status.get(mask, "0"), 16) >> (number - 1) & 1 for mask in masks)
 
 
 def link_of(pid: int, name: str) -> str:

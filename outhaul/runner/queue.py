@@ -5,7 +5,7 @@ from __future__ import annotations
 import fcntl
 import os
 from collections import OrderedDict
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 from outhaul.records import AttemptSpec, Shape
@@ -27,8 +27,10 @@ class Queue:
     After a few have passed it, others may only use room that the first job will not need.
     """
 
-    def __init__(self, locks: str) -> None:
+    def __init__(self, locks: str, has_room: Callable[[AttemptSpec], bool]) -> None:
         self._locks = locks
+        self._has_room = has_room
+        self._most_jobs = 0
         self._gpus: Sequence[str] = ()
         self.capacity = Shape(0, 0, 0)
         self._cores = self._memory = 0
@@ -39,7 +41,8 @@ class Queue:
         self._passers: list[int] = []
         self._passes = 0
 
-    def resize(self, cores: int, memory: int, gpus: Sequence[str]) -> None:
+    def resize(self, cores: int, memory: int, gpus: Sequence[str], most_jobs: int) -> None:
+        self._most_jobs = most_jobs
         self.capacity = Shape(cores, memory, len(gpus))
         self._gpus = gpus
 
@@ -59,7 +62,7 @@ class Queue:
 
     def take(self) -> tuple[AttemptSpec, Sequence[str]] | None:
         """The next attempt that can start now, and its GPUs."""
-        if not self.waiting or self._cores >= self.capacity.cores:
+        if not self.waiting or self._cores >= self.capacity.cores or len(self._claims) >= self._most_jobs:
             return None
         first = next(iter(self.waiting.values()))
         if self._claim(first):
@@ -95,6 +98,8 @@ class Queue:
             self._cores + shape.cores > self.capacity.cores
             or self._memory + shape.memory > self.capacity.memory
         ):
+            return False
+        if not self._has_room(spec):
             return False
         devices = self._lock_gpus(shape.gpus) if shape.gpus else {}
         if len(devices) < shape.gpus:

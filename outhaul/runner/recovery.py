@@ -10,8 +10,8 @@ from outhaul.records import Ended, Snapshot
 from . import files, machine
 from .journal import History, Journal, Start
 from .layout import Layout, names_in, remove
-from .logs import spare_path
-from .processes import Process, kill_all, link_of, mark_of
+from .listing import Listing
+from .processes import MARK, Process, kill_all, link_of, variable_of
 from .wire import LOGS
 
 
@@ -19,13 +19,15 @@ def kill_leftovers(layout: Layout, history: History, *, setups: bool = False) ->
     """End the jobs of a runner that has died, and with `setups` also plugins' setups that this run began."""
     starts = history.open.values() if history.boot == machine.boot() else ()
     leaders = {(start.pid, start.born) for start in starts if start}
+    pipes = {f"pipe:[{inode}]" for start in starts if start for inode in start.pipes}
 
     def wanted(process: Process) -> bool:
-        mark = mark_of(process.pid)
+        mark = variable_of(process.pid, MARK)
         if mark.startswith(layout.mark):
             return setups or mark[len(layout.mark) :].isdigit()
         # Its folder is no clue here: a user may have gone there to look.
-        writes_a_log = link_of(process.pid, "fd/2").startswith(f"{layout.logs}/")
+        stderr = link_of(process.pid, "fd/2")
+        writes_a_log = stderr in pipes or stderr.startswith(f"{layout.logs}/")
         return writes_a_log or (process.pid, process.born) in leaders
 
     kill_all(wanted)
@@ -40,16 +42,13 @@ def recover(layout: Layout, journal: Journal) -> None:
     reason = "the machine restarted" if rebooted else "the runner died"
     if rebooted:
         _distrust_unsynced_files(layout, journal, reason)
-    # Several may name one spare log. It was empty when it was passed on, so it is the last one's.
+    # In format 1, several may name one spare log. It was passed on empty, so it is the last one's.
     for attempt, start in sorted(history.open.items(), key=lambda entry: -entry[1].at if entry[1] else 0):
         if start:
             journal.note("end", _lost(layout, attempt, start, reason))
         else:
             # A start is not synced, so after a reboot its absence proves nothing.
             journal.note("end", Ended(attempt, "lost", reason) if rebooted else Ended(attempt, "withdrawn"))
-    for name in names_in(layout.logs):
-        if name.startswith("spare-"):
-            remove(f"{layout.logs}/{name}")
     journal.note("boot", boot)
     if not journal.is_new:
         journal.sync()
@@ -76,12 +75,12 @@ def _distrust_unsynced_files(layout: Layout, journal: Journal, reason: str) -> N
 
 
 def _lost(layout: Layout, attempt: int, start: Start, reason: str) -> Ended:
-    listing = files.Listing(layout.job(attempt))
-    listing.add_leftovers((), start.input_time)
-    for name, spare in zip(LOGS, start.spares):
+    listing = Listing(layout.job(attempt), start.input_time)
+    listing.add_leftovers(())
+    for name, spare in zip(LOGS, start.spares or ("", "")):
         if spare:
             with suppress(OSError):
-                os.rename(spare_path(layout, spare), layout.log(attempt, name))
+                os.rename(f"{layout.logs}/spare-{spare}", layout.log(attempt, name))
         listing.add_log(name, layout.log(attempt, name))
     # No tail of its errors: the secrets to take out of it died with the runner.
     return Ended(attempt, "lost", reason, started=start.at, files=list(listing.files.values()))

@@ -19,21 +19,15 @@ import time
 from collections.abc import Callable, Collection, Iterable, Sequence
 from functools import partial
 
-from outhaul.records import AttemptSpec, Ended, Frozen, RunnerReport, Snapshot, Started
+from outhaul.records import AttemptSpec, Ended, Frozen, Notice, RunnerReport, Snapshot, Started
 
 from . import machine
-from .attempt import Attempt
-from .blobs import Blobs
-from .folders import Folders
-from .journal import Journal
-from .launch import Launcher, Settings
-from .layout import Layout, explain, free_bytes
-from .logs import Spares, allow_open_logs
+from .attempt import Attempt, Hooks
+from .launch import Settings, most_jobs_at_once
+from .layout import Layout, explain
 from .loop import Loop
-from .memory import KernelKills, Peaks, kill_counter
 from .queue import Queue
-from .recovery import recover
-from .trees import Trees
+from .shared import Shared
 from .wire import LOGS
 
 MOST_WAITING = 65_536
@@ -41,61 +35,57 @@ _LONG_QUEUE = 50
 _LONGEST_SHORT_QUEUE = 1000
 _END_DELAY = 0.02
 _BUSY_END_DELAY = 0.06
-_ROOM_PATIENCE = 10.0
+_NOTICE_OF_ROOM_AFTER = 10.0
 _NEVER = float("inf")
 _cpu_time = getattr(time, "thread_time", time.process_time)
 
 
 class Supervisor:
-    launcher: Launcher
-
     def __init__(self, layout: Layout, loop: Loop, report: Callable[[RunnerReport], object]) -> None:
-        layout.make()
-        self.layout = layout
-        self.loop = loop
-        self.report = report
-        self.journal = Journal(layout.journal)
-        recover(layout, self.journal)
-        self.queue = Queue(f"{layout.root}/gpus")
-        self.trees = Trees(layout)
-        self.spares = Spares(layout)
-        self.folders = Folders(layout, loop, self.journal.history.ended)
-        self.kernel_kills = KernelKills(kill_counter())
-        self.peaks = Peaks()
-        self.secrets: set[str] = set()
-        self.stopping: str | None = None
-        self._settings: Settings | None = None
+        self._layout = layout
+        self._loop = loop
+        self._report = report
+        self._shared = Shared(layout, loop, report)
+        self._hooks = Hooks(self._look_within, self._free_slot, self._with_other_ends, self._finish)
+        self.journal = self._shared.journal
         self._history = self.journal.history
-        self._blobs = Blobs(layout)
+        self._blobs = self._shared.blobs
+        self._queue = Queue(f"{layout.root}/gpus", self._has_room)
+        self._settings: Settings | None = None
         self._active: dict[int, Attempt] = {}
         self._unwanted: set[int] = set()
         self._filling = False
-        self._full_since = 0.0
+        self._lacks_room = False
+        self._room_notice_due = _NEVER
+        self._told_of_room = False
         self._ends: list[Callable[[], None]] = []
         self._next_look = _NEVER
         loop.on_signal(signal.SIGCHLD, self._reap)
 
     @property
     def busy(self) -> bool:
-        """Whether any attempt is waiting, running or frozen."""
-        return bool(self._active or self.queue.waiting)
+        """Whether any attempt is running or frozen, or could start without a controller to make room."""
+        return bool(self._active or (self._queue.waiting and not self._lacks_room))
 
     @property
     def has_long_queue(self) -> bool:
         """Only jobs that are very short come in such numbers."""
-        return len(self.queue.waiting) > min(_LONG_QUEUE * self.queue.capacity.cores, _LONGEST_SHORT_QUEUE)
+        return len(self._queue.waiting) > min(_LONG_QUEUE * self._queue.capacity.cores, _LONGEST_SHORT_QUEUE)
 
     def configure(self, settings: Settings) -> None:
         if settings == self._settings:
             return
         self._settings = settings
         gpus = machine.gpus(settings.environment or os.environ)
-        self.launcher = Launcher(self.layout, settings, has_gpus=bool(gpus))
-        self.secrets = self.secrets | set(settings.secrets.values())
-        self.queue.resize(settings.slots or machine.cores(), machine.memory(), gpus)
-        allow_open_logs(self.queue.capacity.cores)
-        self._withdraw([spec.attempt for spec in self.queue.waiting.values() if spec.shape.gpus > len(gpus)])
-        self.fill()
+        self._shared.configure(settings, has_gpus=bool(gpus))
+        slots = settings.slots or machine.cores()
+        most_jobs = most_jobs_at_once(slots)
+        if most_jobs < slots:
+            reason = "the limit on open files allows no more. Raise it with `ulimit -n`"
+            self._report(Notice(f"{most_jobs} jobs run at once on its {slots} slots, because {reason}"))
+        self._queue.resize(slots, machine.memory(), gpus, most_jobs)
+        self._withdraw([spec.attempt for spec in self._queue.waiting.values() if spec.shape.gpus > len(gpus)])
+        self._fill()
 
     def submit(self, specs: Iterable[AttemptSpec]) -> tuple[dict[int, list[str]], dict[int, str]]:
         """Queue the attempts that are new. Others were not taken, and come back in two mappings.
@@ -105,7 +95,7 @@ class Supervisor:
         """
         lacking, refused = {}, {}
         taken: dict[int, AttemptSpec] = {}
-        capacity = self.queue.capacity
+        capacity = self._queue.capacity
         for spec in specs:
             if self._history.knows(spec.attempt):
                 continue
@@ -113,7 +103,7 @@ class Supervisor:
                 refused[spec.attempt] = (
                     f"the machine has only {capacity.cores} cores and {capacity.gpus} GPUs"
                 )
-            elif len(self.queue.waiting) + len(taken) >= MOST_WAITING:
+            elif len(self._queue.waiting) + len(taken) >= MOST_WAITING:
                 refused[spec.attempt] = "the machine's queue is full"
             elif (spec.inputs or spec.restore) and (keys := self._blobs.lacking(spec)):
                 lacking[spec.attempt] = keys
@@ -128,8 +118,8 @@ class Supervisor:
         for spec in taken.values():
             if spec.inputs or spec.restore:
                 self._blobs.hold(spec)
-            self.queue.add(spec)
-        self.fill()
+            self._queue.add(spec)
+        self._fill()
         return lacking, refused
 
     def signal(self, attempts: Iterable[int], verb: str) -> None:
@@ -149,7 +139,7 @@ class Supervisor:
             elif verb == "thaw":
                 attempt.thaw()
             else:
-                self.report(Started(number, attempt.started))
+                self._report(Started(number, attempt.started))
 
     def snapshot(self) -> None:
         """Have every running attempt that can take a snapshot take one now."""
@@ -171,14 +161,15 @@ class Supervisor:
                 ran.append(attempt)
                 for file in ended.files:
                     if file.path in LOGS and (file.size or ended.outcome == "lost"):
-                        rubbish.append(self.layout.log(attempt, file.path))
+                        rubbish.append(self._layout.log(attempt, file.path))
                 if attempt in self._history.snapshots:
-                    rubbish.append(f"{self.layout.snapshots}/{attempt}")
+                    rubbish.append(f"{self._layout.snapshots}/{attempt}")
         self._unwanted.difference_update(done)
+        self._shared.disk.collected(done)
         self.journal.note("forget", done)
         self.journal.compact()
-        self.folders.release(ran, wanted=len(self.queue.waiting))
-        self.folders.delete(rubbish)
+        self._shared.folders.release(ran, wanted=len(self._queue.waiting))
+        self._shared.folders.delete(rubbish)
 
     def recount(self, expected: Collection[int], *, only: bool) -> None:
         """Report afresh on every attempt here and every expected one. With `only`, drop the unexpected."""
@@ -193,106 +184,99 @@ class Supervisor:
         self._withdraw([number for number in expected if not history.knows(number)])
         for number, attempt in self._active.items():
             if attempt.started is not None and number not in self._unwanted:
-                self.report(Started(number, attempt.started))
+                self._report(Started(number, attempt.started))
                 if attempt.frozen:
-                    self.report(Frozen(number, True))
+                    self._report(Frozen(number, True))
         reports: list[Snapshot | Ended] = [*history.snapshots.values(), *history.ended.values()]
         for report in reports:
             if report.attempt not in self._unwanted:
-                self.report(report)
+                self._report(report)
 
     def stop(self, reason: str) -> None:
         """End everything. What was running is lost, for this reason."""
-        self.stopping = reason
-        self._withdraw([*self.queue.waiting, *self._active])
+        self._shared.stopping = reason
+        self._withdraw([*self._queue.waiting, *self._active])
         for attempt in self._active.values():
             attempt.kill("lost", reason, gently=False)
 
-    # For attempts
-
-    def fill(self) -> None:
+    def _fill(self) -> None:
         """Start all that fits."""
-        if self._filling or self.stopping:
+        if self._filling or self._shared.stopping:
             return
-        if (
-            self._full_since
-            and not self.check_disk()
-            and time.monotonic() - self._full_since < _ROOM_PATIENCE
-        ):
-            # Collection may free some room. Otherwise the whole queue would fail in a moment.
-            self.look_within(0.5)
-            return
-        self._filling = True
+        self._filling, self._lacks_room = True, False
         deadline = time.monotonic() + 0.1
         try:
-            while taken := self.queue.take():
-                attempt = self._active[taken[0].attempt] = Attempt(self, *taken)
+            while taken := self._queue.take():
+                attempt = self._active[taken[0].attempt] = Attempt(self._shared, self._hooks, *taken)
+                self._room_notice_due = _NEVER
                 attempt.begin()
                 # Thousands may fail to start, one after another, and the controller must still be heard.
-                if self._full_since or time.monotonic() > deadline:
-                    self.loop.later(0, self.fill)
+                if time.monotonic() > deadline:
+                    self._loop.later(0, self._fill)
                     break
         finally:
             self._filling = False
-        if self.queue.waiting:
-            # Another run may have the GPUs, and will not say when it lets them go.
-            self.look_within(0.5)
+        if self._queue.waiting:
+            # Nobody says when there is room again, or when another run lets its GPUs go.
+            self._look_within(0.1 if self._lacks_room else 0.5)
 
-    def finish(self, attempt: Attempt, ended: Ended) -> None:
-        self._leave(attempt)
-        self.journal.note("end", ended)
-        if ended.attempt in self._unwanted:
-            self.forget([ended.attempt])
-        else:
-            self.report(ended)
+    def _has_room(self, spec: AttemptSpec) -> bool:
+        if self._shared.disk.admits(spec):
+            return True
+        now = time.monotonic()
+        self._lacks_room, self._room_notice_due = (
+            True,
+            min(self._room_notice_due, now + _NOTICE_OF_ROOM_AFTER),
+        )
+        if now >= self._room_notice_due and not self._told_of_room:
+            self._told_of_room = True
+            self._report(Notice("jobs are waiting for others to make room on its disk"))
+        return False
 
-    def with_other_ends(self, work: Callable[[], None]) -> None:
+    def _free_slot(self, attempt: int) -> None:
+        self._queue.release(attempt)
+        self._fill()
+
+    def _finish(self, spec: AttemptSpec, ended: Ended | None) -> None:
+        del self._active[spec.attempt]
+        if spec.inputs or spec.restore:
+            self._blobs.release(spec)
+        if ended:
+            self.journal.note("end", ended)
+            if ended.attempt in self._unwanted:
+                self.forget([ended.attempt])
+            else:
+                self._report(ended)
+        if self._lacks_room:
+            self._fill()
+
+    def _with_other_ends(self, work: Callable[[], None]) -> None:
         """Each job leaves the processor's caches cold, so the same work costs less in a batch."""
         if not self._ends:
-            self.loop.later(self._end_delay(), self._work_on_ends)
+            self._loop.later(self._end_delay(), self._work_on_ends)
         self._ends.append(work)
 
-    def check_disk(self) -> bool:
-        """Whether it has room."""
-        has_room = free_bytes(self.layout.jobs) >= 1 << 20
-        self._full_since = 0.0 if has_room else self._full_since or time.monotonic()
-        return has_room
-
-    def abandon(self, attempt: Attempt) -> None:
-        """It was withdrawn while its inputs were being copied."""
-        number = attempt.spec.attempt
-        self._leave(attempt)
-        self.queue.release(number)
-        self.folders.delete([self.layout.job(number), *(self.layout.log(number, name) for name in LOGS)])
-        self.fill()
-
-    def look_within(self, delay: float) -> None:
+    def _look_within(self, delay: float) -> None:
         due = time.monotonic() + delay
         if due < self._next_look:
             self._next_look = due
-            self.loop.later(delay, partial(self._look, due))
+            self._loop.later(delay, partial(self._look, due))
 
     def _end_delay(self) -> float:
-        return _BUSY_END_DELAY if self.has_long_queue else _END_DELAY if self.queue.waiting else 0.0
+        return _BUSY_END_DELAY if self.has_long_queue else _END_DELAY if self._queue.waiting else 0.0
 
     def _work_on_ends(self) -> None:
         ends, self._ends = self._ends, []
         for work in ends:
             work()
 
-    def _leave(self, attempt: Attempt) -> None:
-        spec = attempt.spec
-        del self._active[spec.attempt]
-        if spec.inputs or spec.restore:
-            self._blobs.release(spec)
-
     def _withdraw(self, attempts: Sequence[int]) -> None:
         """Those that have not started never will."""
         history = self._history
         withdrawn = []
         for number in attempts:
-            if number in self.queue.waiting:
-                self._blobs.release(self.queue.remove(number))
+            if number in self._queue.waiting:
+                self._blobs.release(self._queue.remove(number))
             elif number in self._active:
                 if self._active[number].started is not None or number not in history.open:
                     continue
@@ -304,8 +288,8 @@ class Supervisor:
             self.journal.sync()
             for ended in withdrawn:
                 if ended.attempt not in self._unwanted:
-                    self.report(ended)
-            self.fill()
+                    self._report(ended)
+            self._fill()
 
     def _reap(self) -> None:
         # Commands may end as fast as they are started, so start none until this has caught up.
@@ -316,8 +300,11 @@ class Supervisor:
         except ChildProcessError:
             pass
         for pid, status, usage in ends:
-            if pid in self.trees.leaders:
-                self._active[self.trees.leaders[pid]].exited(status, usage)
+            if pid in self._shared.trees.leaders:
+                self._active[self._shared.trees.leaders[pid]].exited(status, usage)
+            elif os.WIFSIGNALED(status):
+                for attempt in self._active.values():
+                    attempt.orphan_was_killed(pid, status)
 
     def _look(self, due: float) -> None:
         if due != self._next_look:
@@ -325,10 +312,10 @@ class Supervisor:
         self._reap()
         self._next_look = _NEVER
         before = _cpu_time()
-        trees, now = self.trees.scan(), time.monotonic()
-        self.kernel_kills.look(now)
+        trees, now = self._shared.trees.scan(), time.monotonic()
+        self._shared.kernel_kills.look(now)
         waits = [self._active[number].look(tree, now) for number, tree in trees.items()]
         if waits:
             # However many processes there are, watching them takes a small share of one core.
-            self.look_within(max(min(waits), min(2.0, 20 * (_cpu_time() - before))))
-        self.fill()
+            self._look_within(max(min(waits), min(2.0, 20 * (_cpu_time() - before))))
+        self._fill()

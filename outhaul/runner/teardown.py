@@ -9,7 +9,7 @@ import time
 from collections.abc import Sequence
 from contextlib import suppress
 
-from . import journal
+from . import journal, temporary
 from .layout import Layout, make_private, names_in, remove
 from .plugins import MOST_AGE, Plugins
 from .recovery import kill_leftovers
@@ -26,6 +26,7 @@ def destroy(layout: Layout, epoch: int, run: str, pinned: Sequence[str]) -> None
                 kill_leftovers(layout, journal.read(layout.journal)[0], setups=True)
             except journal.NewerJournal as error:
                 raise OSError(str(error)) from None
+            temporary.remove_all(layout)
             _discard(layout)
     plugins = Plugins(layout.root)
     plugins.release(layout.machine, run, pinned)

@@ -97,7 +97,7 @@ class Trees:
 
     def _trace(self, orphan: Process) -> frozenset[int]:
         clues = (
-            (processes.mark_of(orphan.pid), self._layout.mark),
+            (processes.variable_of(orphan.pid, processes.MARK), self._layout.mark),
             (processes.link_of(orphan.pid, "cwd"), f"{self._layout.jobs}/"),
         )
         active = frozenset(self.leaders.values())

@@ -116,10 +116,11 @@ class InputResolver:
             name = self._default_name(top) if chosen is None else chosen
             files = list(walk.files(top))
             times = {status.st_mtime_ns for _, status in files if stat.S_ISREG(status.st_mode)}
-            ages = {time: age for age, time in enumerate(sorted(times, reverse=True))}
+            ranks = {time: rank for rank, time in enumerate(sorted(times))}
             for inner, status in files:
                 source = self._local_file(name + inner if name else inner[1:], top + inner, status)
-                yield source._replace(age=age) if (age := ages.get(status.st_mtime_ns)) else source
+                rank = source.key and ranks[status.st_mtime_ns]
+                yield source._replace(time_rank=rank) if rank else source
 
     def _default_name(self, path: str) -> str:
         path = os.path.normpath(path)
@@ -133,7 +134,8 @@ class InputResolver:
             return Source(name, path, "", 0)
         if path not in self._files:
             key = self._hashes.of(path, status)
-            self._files[path] = Source(name, path, key, status.st_size, bool(status.st_mode & stat.S_IXUSR))
+            executable, private = bool(status.st_mode & stat.S_IXUSR), not status.st_mode & 0o044
+            self._files[path] = Source(name, path, key, status.st_size, executable, private=private)
         known = self._files[path]
         return known if known.name == name else known._replace(name=name)
 

@@ -88,7 +88,7 @@ class Manifest:
         if entry["size"] < 0 or not is_sha256(entry["sha256"]):
             raise ValueError(path)
         executable, private = entry.get("executable", False), entry.get("private", False)
-        return File(path, entry["size"], entry["sha256"], executable, private, int(entry.get("age", 0)))
+        return File(path, entry["size"], entry["sha256"], executable, private, int(entry.get("time_rank", 0)))
 
 
 def encode_manifest(about: Mapping[str, Any], files: Sequence[File], stored: Mapping[str, Stored]) -> bytes:
@@ -119,8 +119,8 @@ def _entry(file: File, stored: Stored | None) -> str:
         text += ', "executable": true'
     if file.private and file.sha256:
         text += ', "private": true'
-    if file.age and file.sha256:
-        text += f', "age": {file.age}'
+    if file.time_rank and file.sha256:
+        text += f', "time_rank": {file.time_rank}'
     if stored and stored.name != file.path:
         text += f', "stored_as": {encode_basestring(stored.name)}'
     if stored and stored.version:

@@ -324,7 +324,7 @@ class ResultStore:
                 file.sha256,
                 file.size,
                 file.executable,
-                age=file.age,
+                time_rank=file.time_rank,
                 private=file.private,
             )
             for file in manifest.files

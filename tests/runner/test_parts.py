@@ -13,7 +13,7 @@ import pytest
 import outhaul.runner
 from outhaul.backends.runner_site.archive import runner_archive
 from outhaul.records import AttemptSpec, File, Shape, Source
-from outhaul.runner import blobs, files, machine, processes, wire
+from outhaul.runner import blobs, logs, machine, processes, wire
 from outhaul.runner.journal import Journal, Start, read
 from outhaul.runner.layout import Layout
 from outhaul.runner.memory import KernelKills
@@ -32,8 +32,8 @@ def take_all(queue):
 
 @pytest.fixture
 def queue(tmp_path):
-    queue = Queue(str(tmp_path))
-    queue.resize(4, 100, [])
+    queue = Queue(str(tmp_path), lambda spec: True)
+    queue.resize(4, 100, [], 4)
     return queue
 
 
@@ -136,7 +136,7 @@ def test_spent_blobs_go_when_they_crowd_the_disk_and_needed_ones_stay(tmp_path):
 @pytest.mark.parametrize("padding", range(0, 24, 3))
 def test_no_part_of_a_secret_is_in_a_tail_that_cuts_through_it(tmp_path, padding):
     (tmp_path / "log").write_text("SECRETSECRET" * 3 + "." * padding)
-    assert set(files.tail_of(str(tmp_path / "log"), ["SECRETSECRET"], size=20)) <= {"*", "."}
+    assert set(logs.tail_of(str(tmp_path / "log"), ["SECRETSECRET"], size=20)) <= {"*", "."}
 
 
 @pytest.mark.parametrize(
@@ -159,11 +159,12 @@ def test_ps_finds_what_proc_finds():
 
 
 def test_the_runner_has_old_syntax_and_only_standard_imports():
+    own = ("outhaul.records", "outhaul.runner")
     for path in [Path(outhaul.records.__file__), *Path(outhaul.runner.__file__).parent.rglob("*.py")]:
         for node in ast.walk(ast.parse(path.read_text(), feature_version=(3, 8))):
             imported = [alias.name for alias in node.names] if isinstance(node, ast.Import) else []
             imported += [node.module] if isinstance(node, ast.ImportFrom) and not node.level else []
-            packages = {name.partition(".")[0] for name in imported if name != "outhaul.records"}
+            packages = {name.partition(".")[0] for name in imported if not name.startswith(own)}
             assert packages <= sys.stdlib_module_names, path
 
 

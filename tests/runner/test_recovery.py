@@ -12,7 +12,6 @@ from outhaul.backends.base import Silent, SiteError
 from outhaul.records import Ended, Frozen, Started
 from outhaul.runner.journal import Journal, Start
 from outhaul.runner.layout import Layout
-from outhaul.runner.logs import spare_path
 from outhaul.runner.recovery import recover
 from tests.runner.rig import Rig, alive, make_spec, private_mounts
 
@@ -138,14 +137,14 @@ def test_a_runner_whose_folder_was_deleted_leaves_the_next_runners_journal_alone
     assert rig.connect([5000]).ended(5000) == ended
 
 
-def test_a_log_that_was_passed_on_before_the_runner_died_goes_to_the_later_job(tmp_path):
+def test_a_log_that_a_released_runner_passed_on_before_it_died_goes_to_the_later_job(tmp_path):
     layout = Layout(str(tmp_path), "machine")
     layout.make()
     journal = Journal(layout.journal)
     journal.accept([1, 2, 3])
     for at, attempt in enumerate([1, 3, 2]):
         journal.start(attempt, Start(at, 0, ("0a", "0b")))
-    Path(spare_path(layout, "0a")).write_text("of the last")
+    Path(layout.logs, "spare-0a").write_text("of the last")
     recover(layout, journal)
     assert [journal.history.ended[attempt].files[0].size for attempt in (1, 2, 3)] == [0, 11, 0]
 
@@ -166,7 +165,7 @@ def test_a_full_disk_gives_true_reasons_and_the_runner_carries_on(tmp_path):
     disk = f"mkdir {tmp_path}/root; mount -t tmpfs -o size=4m disk {tmp_path}/root"
     with private_mounts(disk) as prefix, Rig(tmp_path, prefix=prefix) as rig:
         rig.connect()
-        filler = rig.run(make_spec(1, "exec cat /dev/zero > fill"))
+        filler = rig.run(make_spec(1, "exec cat /dev/zero > fill 2>&-"))
         assert (filler.outcome, filler.reason) == ("failed", "exit code 1; the machine's disk is full")
         refused = rig.do(rig.site.submit([make_spec(2, "true", inputs=[rig.source("in", bytes(100_000))])]))
         assert refused == {2: "cannot store an input on the machine: the machine's disk is full"}

@@ -78,7 +78,7 @@ def test_a_disk_without_hard_links_keeps_a_copy(store, monkeypatch):
 def test_a_file_that_only_its_owner_may_read_stays_so(store, place, content):
     machine = Machine()
     delivery = machine.delivery("job", {"key": content})
-    file = File(*delivery.files[0][:3], private=True, age=2)
+    file = File(*delivery.files[0][:3], private=True, time_rank=2)
 
     assert machine.deliver(store, delivery._replace(files=[file])) == [None]
 

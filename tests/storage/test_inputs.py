@@ -280,7 +280,7 @@ def test_files_in_a_folder_know_the_order_of_their_times_and_separate_inputs_do_
         (tmp_path / name).touch()
         os.utime(tmp_path / name, (time, time))
 
-    ages = {source.name: source.age for source in resolve(tmp_path, "src")}
+    ranks = {source.name: source.time_rank for source in resolve(tmp_path, "src")}
 
-    assert ages == {"src/a.c": 0, "src/a.o": 1, "src/b.o": 1, "src/Makefile": 2}
-    assert {source.age for source in resolve(tmp_path, "src/*")} == {0}
+    assert ranks == {"src/a.c": 2, "src/a.o": 1, "src/b.o": 1, "src/Makefile": 0}
+    assert {source.time_rank for source in resolve(tmp_path, "src/*")} == {0}

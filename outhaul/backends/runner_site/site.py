@@ -1,8 +1,10 @@
 """A site that is one machine with the runner on it."""
 
 import asyncio
+import math
 import os
-from collections.abc import AsyncIterator, Iterator, Mapping, Sequence
+from collections import deque
+from collections.abc import AsyncIterator, Mapping, Sequence
 from functools import partial
 from typing import Any
 
@@ -24,6 +26,8 @@ _RESUME_PATIENCE = 30.0
 _DESTROY_TIME = 300.0
 _MOST_RESENDS = 5
 _WEIGHT_OF_A_REQUEST = 4 << 20
+_WORTH_ASKING_FOR_ROOM = 1 << 20
+_ROOM_POLL = 0.25
 
 
 class RunnerSite(Site):
@@ -75,6 +79,7 @@ class RunnerSite(Site):
         self._staging = asyncio.Lock()
         self._ours: set[int] = set()
         self._arrived: set[int] = set()
+        self._ended: set[int] = set()
         self._reports: list[Report] = []
         self._news = asyncio.Event()
         self._watch_over = False
@@ -129,7 +134,9 @@ class RunnerSite(Site):
         if link is None or link.ended:
             raise SiteError(link.ended if link else "the machine has not been provisioned")
         refused: dict[int, str] = {}
-        for batch in _batches(specs):
+        left = deque(specs)
+        while left:
+            batch = await self._next_batch(left)
             for _ in range(_MOST_RESENDS):
                 batch = await self._submit(link, batch, refused)
                 if not batch:
@@ -167,6 +174,7 @@ class RunnerSite(Site):
     def forget(self, attempts: Sequence[int]) -> None:
         self._ours.difference_update(attempts)
         self._arrived.difference_update(attempts)
+        self._ended.difference_update(attempts)
         if self._link and attempts:
             self._link.tell("forget", list(attempts))
 
@@ -214,6 +222,8 @@ class RunnerSite(Site):
                 self.end(report)
             elif not isinstance(report, Started | Ended | Snapshot | Frozen) or report.attempt in self._ours:
                 self._reports.append(report)
+                if isinstance(report, Ended):
+                    self._ended.add(report.attempt)
         self._news.set()
 
     async def _plugin_call(self, plugin: PackedPlugin, name: str, *arguments: object) -> str:
@@ -223,6 +233,41 @@ class RunnerSite(Site):
             why = str(error) if name == "install" else f"cannot install the plugin {plugin.name}: {error}"
             raise SetupFailed(why) from None
         return text(str(answer or ""))
+
+    async def _next_batch(self, left: deque[AttemptSpec]) -> list[AttemptSpec]:
+        """It is small enough for one message, and can start while later inputs are on their way.
+
+        Inputs that are sent ahead take at most a third of the machine's free room. The rest wait for
+        the attempts that are there to end.
+        """
+        batch: list[AttemptSpec] = []
+        new: dict[str, int] = {}
+        weight, size, room = 0, 0, None
+        while left and weight <= _WEIGHT_OF_A_REQUEST:
+            spec = left[0]
+            sources = (*spec.inputs, *spec.restore)
+            more = {
+                one.key: one.size for one in sources if one.key not in new and not self._uploads.has(one.key)
+            }
+            added = sum(more.values())
+            if added and size + added > _WORTH_ASKING_FOR_ROOM:
+                room = await self._room() if room is None else room
+                if 3 * (size + added) > room and batch:
+                    break
+                if 3 * added > room and self._arrived - self._ended and spec.attempt not in self._ended:
+                    await asyncio.sleep(_ROOM_POLL)
+                    room = None
+                    continue
+            batch.append(left.popleft())
+            new |= more
+            size += added
+            weight += 1000 + len(spec.command) + sum(map(len, spec.env.values()))
+            weight += 200 * len(sources) + 4000 * len(more) + added // 16
+        return batch
+
+    async def _room(self) -> float:
+        free = await self._helpers.call("upload", "room")
+        return free if type(free) is int else math.inf
 
     async def _submit(
         self, link: Link, specs: list[AttemptSpec], refused: dict[int, str]
@@ -265,21 +310,3 @@ async def _queue(link: Link, specs: Sequence[AttemptSpec]) -> Any:
         answer = await link.ask("submit", [encode_for_version_1(spec) for spec in specs])
     # The older runner may have died in between, and left its place to one of ours.
     return await link.ask("queue", named) if answer is None else answer
-
-
-def _batches(specs: Sequence[AttemptSpec]) -> Iterator[list[AttemptSpec]]:
-    """Each is small enough for one message, and the first can start while later inputs are on their way."""
-    batch: list[AttemptSpec] = []
-    seen: set[str] = set()
-    weight = 0
-    for spec in specs:
-        if weight > _WEIGHT_OF_A_REQUEST:
-            yield batch
-            batch, weight = [], 0
-        batch.append(spec)
-        weight += 1000 + len(spec.command) + sum(map(len, spec.env.values()))
-        for source in (*spec.inputs, *spec.restore):
-            weight += 200 if source.key in seen else 4000 + source.size // 16
-            seen.add(source.key)
-    if batch:
-        yield batch

@@ -25,6 +25,9 @@ class Uploads:
         self._stored: set[str] = set()
         self._turn = asyncio.Lock()
 
+    def has(self, key: str) -> bool:
+        return key in self._stored
+
     def doubt(self, keys: Iterable[str]) -> None:
         self._stored.difference_update(keys)
 

@@ -11,6 +11,7 @@ from contextlib import contextmanager, suppress
 from typing import Any
 
 from outhaul.records import AttemptSpec
+from outhaul.runner import temporary
 from outhaul.runner.layout import Layout, free_bytes, make_private, names_in, remove
 from outhaul.runner.plugins import Plugins
 
@@ -52,6 +53,7 @@ class Staging:
 
     def tidy(self) -> None:
         """Drop this task's files. Downloads stay for other tasks, until they crowd the disk."""
+        temporary.remove_all(self._layout)
         remove(self._layout.folder)
         unused = []
         for name in names_in(self._cache):

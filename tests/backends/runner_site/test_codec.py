@@ -29,7 +29,7 @@ def test_a_report_of_version_1_is_read_by_position():
 
 
 def test_an_attempt_arrives_whole_but_for_the_locations_of_its_inputs():
-    source = Source("in", "https://example.invalid/?token=hidden", "ab" * 32, 3, age=2)
+    source = Source("in", "https://example.invalid/?token=hidden", "ab" * 32, 3, time_rank=2)
     spec = make_spec(
         1, ("a", "b"), outputs=["out"], env={"A": ""}, checkpoint=Checkpoint(("state",)), time=1.5
     )
@@ -51,7 +51,7 @@ def test_an_attempt_arrives_whole_but_for_the_locations_of_its_inputs():
         {"files": 3},
         {"warnings": [3]},
         {"files": [File("a", 0, "", private="yes")]},
-        {"files": [File("a", 0, "", age=-1)]},
+        {"files": [File("a", 0, "", time_rank=-1)]},
         {"files": [("a", -1, "ab" * 32, False)]},
         {"files": [("a", 1, "", False)]},
         {"files": [("a", 1, "../" * 21 + "x", False)]},

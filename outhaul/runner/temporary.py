@@ -1,0 +1,65 @@
+"""A `TMPDIR` for each attempt, inside the machine's own."""
+
+from __future__ import annotations
+
+import os
+from contextlib import suppress
+
+from .layout import Layout, remove
+
+_LONGEST = 48
+"""A socket's path may have about 100 bytes, and programs put theirs in folders of their own below this."""
+
+
+class TemporaryFolders:
+    """Links in the run's folder name what this makes, so that `remove_all` finds it after a crash."""
+
+    def __init__(self, layout: Layout, machines_own: str | None) -> None:
+        self._layout = layout
+        self._places = [place for place in (machines_own, "/tmp") if place and place.startswith("/")]
+        self._top = ""
+
+    def make(self, attempt: int) -> str:
+        if self._top:
+            # The machine may have cleaned it away.
+            with suppress(FileNotFoundError):
+                return self._make(attempt)
+        self._top = self._make_top()
+        return self._make(attempt)
+
+    def _make(self, attempt: int) -> str:
+        folder = f"{self._top}/{attempt}"
+        os.mkdir(folder, 0o700)
+        return folder
+
+    def _make_top(self) -> str:
+        name = f"outhaul-{os.urandom(5).hex()}"
+        top = f"{self._layout.temporary}/{name}"
+        for number, place in enumerate(self._places):
+            with suppress(OSError):
+                os.symlink(f"{place}/{name}", f"{top}.{number}")
+                os.mkdir(f"{place}/{name}", 0o700)
+                top = f"{place}/{name}"
+                break
+        else:
+            os.mkdir(top, 0o700)
+        if len(os.fsencode(top)) > _LONGEST:
+            with suppress(OSError):
+                os.symlink(f"/tmp/{name}", f"{self._layout.temporary}/{name}.short")
+                os.symlink(top, f"/tmp/{name}")
+                return f"/tmp/{name}"
+        return top
+
+
+def leftover_paths(layout: Layout) -> list[str]:
+    """What to delete once no job of the run is left on the machine, in a safe order."""
+    paths = []
+    with suppress(OSError), os.scandir(layout.temporary) as entries:
+        for entry in entries:
+            paths += [os.readlink(entry.path), entry.path] if entry.is_symlink() else [entry.path]
+    return paths
+
+
+def remove_all(layout: Layout) -> None:
+    for path in leftover_paths(layout):
+        remove(path)
