@@ -28,6 +28,8 @@ class Leftovers:
         self._session = session
         self._first_seen: dict[int, float] = {}
         self._windows: dict[int, tuple[float, int]] = {}
+        self._held: set[int] = set()
+        self._killed: set[int] = set()
         self.fed: set[int] = set()
         """The processes that are being waited for, without their children."""
         self.cut_files: dict[tuple[int, int], str] = {}
@@ -36,6 +38,8 @@ class Leftovers:
 
     def settle(self, tree: Sequence[Process], now: float) -> bool:
         """Stop the helpers, and say whether anything is still to be waited for."""
+        # A dying process has closed its input, which would make it look as if it had read it all.
+        tree = [process for process in tree if process.pid not in self._killed]
         pids = {process.pid for process in tree}
         roots = [process for process in tree if process.parent not in pids]
         helpers: list[Process] = []
@@ -51,7 +55,12 @@ class Leftovers:
         families = with_descendants(helpers, tree)
         if any(self._may_be_finishing(helper, tree, now) for helper in helpers):
             return True
-        self._stop(families)
+        # A child that is forked as its parent is killed would have no trace of being a helper.
+        if fresh := [process for process in families if process.pid not in self._held]:
+            self._held.update(process.pid for process in fresh)
+            send(fresh, signal.SIGSTOP)
+            return True
+        self._kill(families)
         return bool(self.fed)
 
     def forget_idleness(self) -> None:
@@ -59,16 +68,16 @@ class Leftovers:
 
     def _is_fed(self, root: Process, tree: Sequence[Process], now: float) -> bool:
         source = link_of(root.pid, "fd/0")
-        if not HAS_PROC or root.session != self._session or source == os.devnull:
+        if not HAS_PROC or root.pid in self._held or root.session != self._session or source == os.devnull:
             return False
         # A shell makes what it starts with `&` ignore these. That holds for all of `script &` too.
         in_background = all(
             signal_is_in(root, number, "SigIgn") for number in (signal.SIGINT, signal.SIGQUIT)
         )
-        # Its input need not be the pipe any more: some programs close it once they have read it all.
-        if not in_background and _was_started_by_a_shell(root):
-            return True
-        return self._is_busy(root, tree, now) if _reads_a_pipe(root) or not source else False
+        # Some programs close the pipe once they have read it all, and a file may then take its number.
+        if source and not _reads_a_pipe(root) and not _is_for_writing(f"/proc/{root.pid}/fd/0"):
+            return not in_background and self._is_busy(root, tree, now)
+        return (not in_background and _was_started_by_a_shell(root)) or self._is_busy(root, tree, now)
 
     def _is_busy(self, root: Process, tree: Sequence[Process], now: float) -> bool:
         """For a process that may be either kind, such as that of `echo key | server &`."""
@@ -77,7 +86,7 @@ class Leftovers:
         if ticks - before >= _BUSY_TICKS:
             self._windows[root.pid] = now, ticks
         elif now - since >= _IDLE_WINDOW:
-            self._warn(f"`{name_of(root.pid)}` read from a pipe, and was stopped because it stood idle")
+            self._warn(f"`{name_of(root.pid)}` was stopped because it stood idle")
             return False
         return True
 
@@ -88,16 +97,17 @@ class Leftovers:
             return waited < _LONGEST_WAIT_FOR_A_CORE
         return waited < _HELPER_GRACE and any(one.runnable for one in with_descendants([helper], tree))
 
-    def _stop(self, processes: Sequence[Process]) -> None:
+    def _kill(self, processes: Sequence[Process]) -> None:
         if processes and not HAS_PROC:
             self._warn("a process was still running, and was stopped")
         for process in processes:
             folder = f"/proc/{process.pid}/fd"
             for number in names_in(folder):
                 with suppress(OSError):
-                    if os.lstat(f"{folder}/{number}").st_mode & stat.S_IWUSR:
+                    if _is_for_writing(f"{folder}/{number}"):
                         file = os.stat(f"{folder}/{number}")
                         self.cut_files[file.st_dev, file.st_ino] = name_of(process.pid)
+        self._killed.update(process.pid for process in processes)
         send(processes, signal.SIGKILL)
 
     def _warn(self, what: str) -> None:
@@ -108,6 +118,13 @@ class Leftovers:
 
 def name_of(pid: int) -> str:
     return read_text(f"/proc/{pid}/comm").strip()
+
+
+def _is_for_writing(link: str) -> bool:
+    try:
+        return bool(os.lstat(link).st_mode & stat.S_IWUSR)
+    except OSError:
+        return False
 
 
 def _reads_a_pipe(process: Process) -> bool:

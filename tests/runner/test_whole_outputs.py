@@ -41,7 +41,7 @@ def test_shell_idioms_leave_the_same_bytes_as_under_bash(shared, tmp_path, comma
         expected = list(pool.map(lambda spec: under_bash(spec.command, tmp_path / str(spec.attempt)), specs))
     for spec, files in zip(specs, expected, strict=True):
         ended = shared.ended(spec.attempt)
-        assert (ended.outcome, ended.warnings) == ("succeeded", ()), spec.command
+        assert (ended.reason, ended.warnings) == (None, ()), spec.command
         assert shared.contents(ended) == files, spec.command
 
 
@@ -104,12 +104,16 @@ def test_a_helper_that_was_stopped_with_an_output_open_is_named(shared):
 )
 def test_an_idle_helper_that_was_given_a_pipe_is_stopped_and_named(shared, command):
     (warning,) = run(shared, command).warnings
-    assert "`sleep` read from a pipe, and was stopped" in warning
+    assert "`sleep` was stopped because it stood idle" in warning
 
 
 @pytest.mark.slow
-def test_a_helper_that_never_rests_is_stopped_too(shared):
-    assert run(shared, "while :; do :; done &").outcome == "succeeded"
+@pytest.mark.parametrize(
+    "helper",
+    ["while :; do :; done", "(sleep 600 < /etc/passwd)", "yes | while read -r _; do sleep 600 | :; done"],
+)
+def test_other_helpers_are_stopped_too(shared, helper):
+    assert run(shared, f"{helper} &").outcome == "succeeded"
 
 
 @pytest.mark.parametrize(
