@@ -64,6 +64,7 @@ class Controller:
         self._applied: list[int] = []
         self._reuse = ReuseCheck(writer, store, self.jobs, step_lock)
         self._to_check: deque[Job] = deque()
+        self._timekeeper: asyncio.Task[None]
         self._checker: asyncio.Task[None] | None = None
         self._removals: set[asyncio.Task[None]] = set()
         self._failed: set[Job] = {job for job in state.jobs if job.state == "failed"}
@@ -72,7 +73,7 @@ class Controller:
     def start(self) -> None:
         self.take_requests()
         self.mailbox.flush(events.Tick())
-        self.mailbox.spawn(self._keep_time())
+        self._timekeeper = self.mailbox.spawn(self._keep_time())
 
     async def machines(self) -> AsyncIterator[MachineSession]:
         """Each machine as the run comes to need it, or to be rid of it, until nothing is left to do."""
@@ -84,6 +85,8 @@ class Controller:
             if self._new_sessions:
                 yield self._new_sessions.popleft()
             elif not self.take_requests():
+                # Nobody would serve the machines of a later request, so that is for the next controller.
+                self._timekeeper.cancel()
                 return
 
     def machine(self, name: str) -> MachineSession:
