@@ -29,7 +29,8 @@ def _check_machines(state):
                 for pool in (state.with_free_slot, state.free_but_no_fit, state.queue_low, state.backlogged)
             )
         if machine.state in DESTROYED:
-            assert (machine.attempts, machine.nodes) == ({}, 0)
+            assert not machine.attempts, f"{name} was destroyed with attempts on it"
+            assert not machine.nodes
             continue
         load, frozen, moving, uncollected = [0, 0, 0], 0, 0, 0
         for attempt in machine.attempts.values():

@@ -1,1 +1,1 @@
-"""Whole histories of a run, with the real core and ledger in a modelled world, on a virtual clock."""
+"""Whole histories of a run: the real engine, graph and tasks in a modelled world, on a virtual clock."""

@@ -21,6 +21,7 @@ def main():
     replay = options.seed is not None
     seeds = [options.seed] if replay else range(options.first, options.first + options.histories)
     times, histories, played, broken = Counter(), Counter(), 0, 0
+    began = time.process_time()
     with scratch_ledger() as ledger:
         for seed in seeds:
             try:
@@ -40,7 +41,7 @@ def main():
     print(f"{'':42}{'times':>12}{'histories':>12}")
     for happening in sorted(times):
         print(f"{happening:42}{times[happening]:12,}{histories[happening]:12,}")
-    each = 1000 * time.process_time() / max(played, 1)
+    each = 1000 * (time.process_time() - began) / max(played, 1)
     print(f"{played:,} histories, {broken:,} with a broken promise; {each:.1f} ms of CPU time each")
     return int(broken > 0 or played < len(seeds))
 

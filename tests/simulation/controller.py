@@ -1,17 +1,57 @@
-"""Drives the real core and ledger as `outhaul.engine.controller` does, and may die at any point."""
+"""The real controller in a simulated process, and the places at which the simulation looks into it."""
 
+import asyncio
+import errno
+import importlib
+from contextlib import contextmanager
+from types import SimpleNamespace
+
+import pytest
+
+from outhaul import clock, retry
 from outhaul.core import events, reactor
-from outhaul.core.machine_states import OPEN
+from outhaul.engine import controller as engine
+from outhaul.engine import lifetime
+from outhaul.engine.pacing import Pacer
+from outhaul.flows.graph import run_graph
+from outhaul.ledger import draft
 from outhaul.ledger.writer import RunWriter
+from outhaul.storage import results
+from outhaul.tasks._context import current_controller
 from tests.core.invariants import check_invariants
 from tests.ledger.runs import stored_fields
-from tests.simulation.station import Station
+from tests.simulation.backend import Backend
+from tests.simulation.process import Killed, Process
+from tests.simulation.task_runs import SimulatedGraph
 
-_REQUESTS = {"cancel": events.Cancel, "pause": events.Pause, "resume": events.Resume, "down": events.Down}
+_collect = importlib.import_module("outhaul.tasks.collect")
+_LARGE = 41
+"""About half of the results have this many bytes, and are collected as large ones are."""
 
 
-class Crash(Exception):
-    pass
+@contextmanager
+def connected_to(world):
+    """Give the product the world's time, chance and target, and have it show what it stores and publishes."""
+    handle, store, promote = reactor.handle, RunWriter.store, results.promote
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(clock, "_clock", SimpleNamespace(read=lambda: world.controller.process.clock.read()))
+        patch.setattr(engine, "time", SimpleNamespace(time=lambda: world.now))
+        patch.setattr(engine, "TICK", world.scenario.tick)
+        patch.setattr(engine, "REQUEST_POLL", world.scenario.request_poll)
+        patch.setattr(_collect, "LARGE", _LARGE)
+        patch.setattr(retry, "random", world.random)
+        patch.setattr(draft, "new_run_id", lambda name: name)
+        patch.setattr(lifetime, "open_backend", lambda _, context: world.controller.open_backend(context))
+        patch.setattr(reactor, "handle", lambda *given: world.controller.decide(handle, *given))
+        patch.setattr(
+            RunWriter, "store", lambda *given, **named: world.controller.store(store, *given, **named)
+        )
+        patch.setattr(results, "promote", lambda *given: world.controller.promote(promote, *given))
+        try:
+            yield
+        finally:
+            if world.controller:
+                world.controller.process.unwind()
 
 
 def _show(message):
@@ -22,157 +62,124 @@ def _show(message):
             return f"{value.id}(job {value.job.index})" if hasattr(value, "job") else value.index
         return getattr(value, "id", value)
 
-    return " ".join([type(message).__name__, *(str(brief(value)) for value in message)])
+    shown = message[:3] if hasattr(message, "files") else message
+    return " ".join([type(message).__name__, *(str(brief(value)) for value in shown)])
 
 
 class Controller:
+    """One `outhaul run`, `resume` or `down`. `on_exit` gets the outcome, or None if it died."""
+
     def __init__(self, world, handle, on_exit, only=None):
-        self.world, self.writer, self._on_exit = world, RunWriter(handle), on_exit
-        self.state = self.writer.load(only=only)
-        self.epoch = self.writer.next_epoch()
-        self.born = world.now
-        self.alive = True
-        self.slept = self.wakes_at = 0.0
-        self.stations = {}
-        self._posted, self._applied = [], []
-        world.log(f"controller {self.epoch} starts", only or "")
-        self.later(0, self._start)
+        self.world, self._handle, self._on_exit = world, handle, on_exit
+        self.process = Process(world, self._bury)
+        self._backend = self._outcome = None
+        self._unstored = [], []
+        world.log("a controller starts", only or "")
+        self.process.create_task(self._control(only))
+        self.process.later(world.up_to(world.scenario.fault_gap), self._disturb)
 
-    def later(self, delay, action, *arguments):
-        self.world.later(delay, self._do, action, arguments)
-
-    def _do(self, action, arguments):
-        if not self.alive:
-            return
-        if self.world.now < self.wakes_at:
-            self.world.at(self.wakes_at, self._do, action, arguments)
-            return
+    async def _control(self, only):
+        world = self.world
         try:
-            action(*arguments)
-            while self.state.outcome and self.take_requests():
-                pass
-        except Crash:
-            self.alive = False
-            self._on_exit(None)
-            return
-        if self.state.outcome:
-            self._conclude()
+            async with lifetime.open_controller(self._handle, None, only=only) as controller:
+                current_controller.set(controller)
+                jobs, task_runs = world.scenario.pace
+                controller.pacer = Pacer(jobs)
+                controller.pacer.nodes = task_runs
+                controller.start()
+                await run_graph(SimulatedGraph(controller, world))
+            self._check_exit(controller)
+        except BaseException as error:
+            while isinstance(error, BaseExceptionGroup):
+                error = error.exceptions[0]
+            if self.process.alive:
+                world.fail(error)
+        self.process.alive = False
+
+    def _check_exit(self, controller):
+        state = controller.state
+        assert all(site.closed for site in self._backend.sites), "the controller left a connection open"
+        assert all(task.done() or task is asyncio.current_task() for task in self.process.tasks)
+        assert stored_fields(controller.writer.load()) == stored_fields(state), (
+            "the ledger differs from the core"
+        )
+        assert self._handle.state() == state.outcome
+        self.world.log("outcome:", state.outcome, dict(+state.counts))
+        self.world.promises.at_outcome(state)
+        self._outcome = state.outcome
+
+    def _bury(self):
+        writes = self._handle.ledger.rows("SELECT total_changes()")
+        self.process.unwind()
+        assert self._handle.ledger.rows("SELECT total_changes()") == writes, "a dead process wrote"
+        self._on_exit(self._outcome)
+
+    # Faults
+
+    def _disturb(self):
+        world = self.world
+        self.process.later(world.scenario.fault_gap, self._disturb)
+        world.disturb()
+        if world.strikes("crash at any time"):
+            self.process.callbacks_left = world.random.randint(1, 100)
+        self._may_sleep("sleep")
 
     def may_crash(self, point):
         if self.world.strikes(point):
-            raise Crash
+            self.process.die()
 
-    @property
-    def awake(self):
-        """The clock that stands still during a sleep."""
-        return max(self.world.now, self.wakes_at) - self.slept
-
-    def may_sleep(self, point):
-        """Whatever it had planned happens once it wakes, in the same order."""
+    def _may_sleep(self, point):
         world = self.world
-        if world.now >= self.wakes_at and world.strikes(point):
-            seconds = world.random.choice((3, 40, 400, 30_000))
-            self.slept += seconds
-            self.born += seconds
-            self.wakes_at = world.now + seconds
-            for station in self.stations.values():
-                if station.host:
-                    station.host.leave_alone(self.wakes_at)
+        if self._backend and world.strikes(point):
+            self.process.clock.sleep(world.random.choice((3, 40, 400, 30_000)))
+            for site in self._backend.sites:
+                if site.host and not site.closed:
+                    site.host.leave_alone(self.process.clock.wakes_at)
 
-    def _start(self):
-        self.take_requests()
-        self.post([events.Tick()])
-        self.flush()
-        self.later(self.world.scenario.tick, self._tick)
+    # What `connected_to` puts between the product's parts
 
-    def _tick(self):
-        self.later(self.world.scenario.tick, self._tick)
-        self.world.disturb()
-        self.may_crash("crash at any time")
-        for station in list(self.stations.values()):
-            station.look()
-        self.post([events.Tick()])
-        self.may_sleep("sleep")
+    def open_backend(self, context):
+        self._backend = Backend(self, context.epoch)
+        return self._backend
 
-    def take_requests(self):
-        requests = self.writer.handle.requests()
-        for number, action, value in requests:
-            self._applied.append(number)
-            self._posted.append(_REQUESTS[action](**value))
-        self.flush()
-        return bool(requests)
-
-    def post(self, happened):
-        if happened and not self._posted:
-            self.later(0, self.flush)
-        self._posted += happened
-
-    def flush(self):
-        if not self._posted or self.world.now < self.wakes_at:
-            return
-        world, state = self.world, self.state
-        happened, self._posted = self._posted, []
+    def decide(self, handle, state, happened, now, slept):
+        world = self.world
+        if not self.process.alive:
+            raise Killed
         if world.verbose:
             world.log("->", "; ".join(map(_show, happened)))
-        decisions = reactor.handle(state, happened, world.now, self.slept)
+        decisions = handle(state, happened, now, slept)
         if world.verbose and decisions:
             world.log("  <-", "; ".join(map(_show, decisions)))
         world.seen["events"] += len(happened)
         check_invariants(state)
-        changes = state.changes
-        notes = [decision.text for decision in decisions if type(decision) is events.Say]
-        if any(changes) or notes or self._applied:
-            self.may_crash("crash before store")
-            opened = [decision.machine.id for decision in decisions if type(decision) is events.Open]
-            intents = {name: {"token": name} for name in opened if not self.writer.has_machine(name)}
-            applied, self._applied = self._applied, []
-            self.writer.store(state, intents=intents, notes=notes, applied=applied)
-            world.promises.after_store(happened, changes, intents)
-            self.may_crash("crash between store and act")
-        self._act(decisions)
-        if not state.outcome:
-            self.later(0, self.may_sleep, "sleep after a decision")
+        self._unstored = happened, decisions
+        if decisions:
+            self.process.later(0, self._may_sleep, "sleep after a decision")
+        return decisions
 
-    def _act(self, decisions):
-        stations, signals, forgotten = self.stations, [], []
+    def store(self, store, writer, state, **named):
+        promises, changes = self.world.promises, state.changes
+        (happened, decisions), self._unstored = self._unstored, ([], [])
+        self.may_crash("crash before store")
+        store(writer, state, **named)
+        promises.after_store(happened, changes, named.get("intents"))
+        self.may_crash("crash between store and act")
         for decision in decisions:
-            kind, subject = type(decision), decision[0]
-            if kind is events.Forget:
-                forgotten.append(subject)
-            elif kind is events.Collect:
-                if subject.state == "ended" and subject.machine.state in OPEN:
-                    stations[subject.machine.id].ripen(subject)
-            elif kind is events.Signal:
-                signals.append(decision)
-            elif kind is events.Send:
-                stations[subject.id].enqueue(decision.attempts)
-            elif kind is events.Check:
-                self.later(self.world.up_to(0.2), self._check, [job.index for job in subject])
-            elif kind is events.Open or kind is events.Retire:
-                if subject.id not in stations:
-                    stations[subject.id] = Station(self, subject)
-                if kind is events.Retire:
-                    stations[subject.id].retire()
-            elif kind is events.DropCheckpoint:
-                self.world.checkpoints.pop(subject, None)
-        for attempt, verb in signals:
-            if attempt.machine.id in stations:
-                stations[attempt.machine.id].signal(attempt.id, verb)
-        for attempt in forgotten:
-            if attempt.machine.id in stations:
-                stations[attempt.machine.id].forget(attempt.id)
+            if type(decision) is events.Send:
+                promises.before_send(self.world.hosts[decision.machine.id], decision.attempts)
 
-    def _check(self, jobs):
-        reused = [job for job in jobs if job in self.world.results]
-        self.post([events.Checked(reused, [job for job in jobs if job not in reused])])
-
-    def _conclude(self):
-        self.alive = False
-        state = self.state
-        assert not self.stations, "the controller left while it was working with a machine"
-        self.writer.store(state)
-        self.writer.end(state.outcome)
-        assert stored_fields(self.writer.load()) == stored_fields(state), "the ledger differs from the core"
-        self.world.log("outcome:", state.outcome, dict(+state.counts))
-        self.world.promises.at_outcome(state)
-        self._on_exit(state.outcome)
+    def promote(self, promote, batch, *rest):
+        world = self.world
+        if world.destination_full:
+            raise OSError(errno.ENOSPC, "No space left on device")
+        remarks = promote(batch, *rest)
+        try:
+            for staged in batch:
+                if not staged.error:
+                    world.promises.after_delivery(staged.delivery.folder)
+        except Exception as error:
+            # The store would take it for a failed delivery.
+            world.fail(error)
+        self.may_crash("crash between promoting and recording")
+        return remarks

@@ -1,6 +1,5 @@
 """One history: a user who starts a run, meddles with it, and sees it through."""
 
-import shutil
 from contextlib import contextmanager
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -8,16 +7,15 @@ from tempfile import TemporaryDirectory
 from outhaul.home import Home
 from outhaul.ledger.database import Ledger
 from outhaul.ledger.handle import ENDED
-from tests.ledger.runs import write_run
-from tests.simulation.controller import Controller
+from tests.simulation.controller import Controller, connected_to
+from tests.simulation.recording import record
 from tests.simulation.world import World
 
 LONGEST_CONTROLLER = 6000.0
-MOST_STEPS = 50_000
+MOST_STEPS = 500_000
 RESUMES_AFTER_HEALING = 2
 """The first may still meet the effects of a fault, such as a machine that has been preempted unseen."""
 _REQUESTS = ("pause", "pause", "pause", "resume", "resume", "cancel", "down", "down --discard")
-_TABLES = ("runs", "definitions", "parts", "jobs", "attempts", "machines", "requests", "notes")
 
 
 @contextmanager
@@ -36,7 +34,6 @@ def scratch_ledger():
 class User:
     def __init__(self, world, handle):
         self.world, self.handle = world, handle
-        self.controller = None
         self.outcome = None
         self._requests = world.scenario.requests
         self._patience = world.random.randint(1, 3)
@@ -45,13 +42,13 @@ class User:
         self._plan_request()
 
     def _start(self, only=None):
-        self.controller = Controller(self.world, self.handle, self._on_exit, only)
+        self.world.controller = Controller(self.world, self.handle, self._on_exit, only)
 
     def _plan_request(self):
         if self._requests:
             world = self.world
             world.later(
-                world.up_to(world.random.choice((0.3, 4, 2 * world.scenario.tick + 4))), self._request
+                world.up_to(world.random.choice((0.3, 4, 2 * world.scenario.fault_gap + 4))), self._request
             )
 
     def _request(self):
@@ -72,13 +69,11 @@ class User:
             some = sorted(world.random.sample(range(count), world.random.randint(1, min(count, 3))))
             self.handle.request(request, jobs=None if world.random.random() < 0.4 else some)
         world.witness(request)
-        if self.controller:
-            self.controller.later(world.up_to(0.2), self.controller.take_requests)
-        elif only or world.random.random() < 0.7:
+        if not world.controller and (only or world.random.random() < 0.7):
             self._start(only)
 
     def _on_exit(self, outcome):
-        self.controller = None
+        self.world.controller = None
         self.world.seen[f"controller left the run {outcome or 'by dying'}"] += 1
         if outcome in ENDED:
             self.outcome = outcome
@@ -87,7 +82,7 @@ class User:
         self.world.later(self.world.up_to(10), self._resume)
 
     def _resume(self):
-        if self.controller:
+        if self.world.controller:
             return
         budget = None
         if self._patience <= 0:
@@ -102,21 +97,16 @@ class User:
 
 def play(ledger, seed, verbose=False):
     """Play one history to its end, and count what happened in it. Raises if a promise is broken."""
-    with ledger.transaction() as db:
-        for table in _TABLES:
-            db.execute(f"DELETE FROM {table}")
-    world = World(seed, verbose)
-    scenario = world.scenario
-    world.log(scenario)
-    world.seen[f"target: {scenario.target}"] += 1
-    handle = write_run(ledger, scenario.offers, scenario.jobs, scenario.needs, **scenario.record)
-    shutil.rmtree(ledger.home.path / "runs")
-    world.promises.handle = handle
-    user = User(world, handle)
-    for _ in range(MOST_STEPS):
-        world.step()
-        if user.outcome:
-            return world.seen
-        if user.controller and world.now - user.controller.born > LONGEST_CONTROLLER:
-            break
+    world = World(seed, ledger.home.path / "results", verbose)
+    world.log(world.scenario)
+    world.seen[f"target: {world.scenario.target}"] += 1
+    with connected_to(world):
+        world.promises.handle = handle = record(ledger, world.scenario, world.folder)
+        user = User(world, handle)
+        for _ in range(MOST_STEPS):
+            world.step()
+            if user.outcome:
+                return world.seen
+            if world.controller and world.controller.process.clock.awake > LONGEST_CONTROLLER:
+                break
     raise AssertionError("a controller reaches no outcome")

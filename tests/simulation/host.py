@@ -1,12 +1,36 @@
 """A machine as it really is: its power, its bill, and a runner with a queue and a disk."""
 
+import hashlib
+import json
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
-from outhaul.backends.base import Ended, Frozen, Snapshot, Started
-from outhaul.core.events import MachineBills
-from outhaul.values import Shape
+from outhaul.backends.base import Billing, Ended, Frozen, Snapshot, Started
+from outhaul.values import STDOUT, File, Shape
 
 _FAILURES = {"job failure": "failed", "out of memory": "memory", "out of time": "time"}
+
+
+class Contents(NamedTuple):
+    """The one file that an attempt leaves, which says what it is."""
+
+    attempt: int
+    job: int
+    outcome: str
+    """Or "snapshot"."""
+    saved: float
+    """The seconds of work that it holds."""
+
+    @classmethod
+    def parse(cls, data):
+        return cls(*json.loads(data))
+
+    def __bytes__(self):
+        return json.dumps(self).encode()
+
+    def files(self):
+        data = bytes(self)
+        return [File(STDOUT, len(data), hashlib.sha256(data).hexdigest())]
 
 
 @dataclass(eq=False, slots=True)
@@ -31,10 +55,22 @@ class Task:
     """Grows whenever it stops running, which voids what was planned for it."""
     stopping: bool = False
     snapshots: list = field(default_factory=list)
+    """For how long it had run at each."""
     damaged: bool = False
+    undone: bool = False
+    """It had succeeded, until a reboot lost what it wrote."""
     delivered: bool = False
     given_up: bool = False
     """Its machine was found silent while it was there."""
+
+    def contents(self, snapshot=0):
+        if snapshot:
+            return Contents(self.id, self.job, "snapshot", self.saved + self.snapshots[snapshot - 1])
+        return Contents(self.id, self.job, self.outcome, self.saved + self.seconds)
+
+    def last_snapshot(self):
+        number = len(self.snapshots)
+        return Snapshot(self.id, number, self.snapshots[-1], self.contents(number).files())
 
 
 class Host:
@@ -66,7 +102,7 @@ class Host:
         self._cost, self._billed_at, self.nodes = self.cost, self.world.now, nodes
 
     def _tell(self, report):
-        self.world.log("  host", self.id, report)
+        self.world.log("  host", self.id, type(report).__name__, *report[:2])
         if self.listener:
             self.listener(report)
 
@@ -100,7 +136,7 @@ class Host:
             for task in self.tasks.values():
                 if task.outcome == "succeeded" and not task.delivered and self.world.random.random() < 0.3:
                     self.world.witness("end undone by a reboot")
-                    task.outcome = "lost"
+                    task.outcome, task.undone = "lost", True
 
     def preempt(self):
         if not self.offer.schedules_itself:
@@ -142,10 +178,12 @@ class Host:
             if task.state == "ended":
                 reports.append(self._ending(task))
             elif task.state != "queued":
-                reports += [Started(task.id, task.started, f"node{task.node}"), *task.snapshots[-1:]]
+                reports.append(Started(task.id, task.started, f"node{task.node}"))
+                if task.snapshots:
+                    reports.append(task.last_snapshot())
                 if task.state == "frozen":
                     reports.append(Frozen(task.id, True))
-        return [*reports, MachineBills(self.id, self.nodes)] if self.offer.schedules_itself else reports
+        return [*reports, Billing(self.nodes)] if self.offer.schedules_itself else reports
 
     def submit(self, tasks):
         for task in tasks:
@@ -183,6 +221,19 @@ class Host:
                 task.stretch += 1
         self._dispatch()
 
+    def read(self, file):
+        """None if it has no such file."""
+        if (task := self.tasks.get(file.attempt)) is None:
+            return None
+        data = bytes(task.contents(file.snapshot))
+        return data[::-1] if task.damaged and not file.snapshot else data[: file.file.size]
+
+    def is_intact(self, file):
+        intact = hashlib.sha256(self.read(file) or b"").hexdigest() == file.file.sha256
+        if (task := self.tasks.get(file.attempt)) and task.undone and not intact:
+            task.damaged = True
+        return intact
+
     # Running jobs
 
     def _dispatch(self):
@@ -205,7 +256,7 @@ class Host:
             and (busy := sum(room[0] < self.offer.shape.cores for room in free)) != self.nodes
         ):
             self._bill(busy)
-            self._tell(MachineBills(self.id, busy))
+            self._tell(Billing(busy))
 
     def _start(self, task, node):
         self.world.promises.before_start(task)
@@ -233,9 +284,8 @@ class Host:
 
     def _snapshot(self, task, stretch):
         if task.stretch == stretch:
-            seconds = task.seconds + self.world.now - task.since
-            task.snapshots.append(Snapshot(task.id, len(task.snapshots) + 1, seconds, ()))
-            self._tell(task.snapshots[-1])
+            task.snapshots.append(task.seconds + self.world.now - task.since)
+            self._tell(task.last_snapshot())
 
     def _pause(self, task):
         if not task.checkpoints:
@@ -262,6 +312,5 @@ class Host:
 
     def _ending(self, task):
         reason = None if task.outcome == "succeeded" else task.outcome
-        return Ended(
-            task.id, task.outcome, reason, started=task.started, ended=task.ended, seconds=task.seconds
-        )
+        files = () if task.outcome == "withdrawn" else task.contents().files()
+        return Ended(task.id, task.outcome, reason, None, task.started, task.ended, task.seconds, files=files)

@@ -6,7 +6,8 @@ from outhaul.core import events
 from outhaul.core.machine_states import STUCK
 from outhaul.core.records import FINAL
 from outhaul.records import Ended
-from tests.simulation.host import Task
+from outhaul.values import MANIFEST, STDOUT
+from tests.simulation.host import Contents, Task
 
 _FAILURES = ("failed", "memory", "time")
 _NO_MACHINE = (
@@ -18,6 +19,7 @@ _NO_MACHINE = (
     "preemption",
 )
 _LOSING = {*_NO_MACHINE, "reboot", "damaged files", "lagging listing"}
+_UNDELIVERABLE = {"failed collection", "full destination", "damaged files", "end undone by a reboot"}
 _HOLDING = {
     *_NO_MACHINE,
     "reboot",
@@ -30,11 +32,15 @@ _HOLDING = {
 # With no controller, no link or no way to stop a machine, nothing can keep a bill down.
 _COSTLY = (
     "crash", "outage", "lasting silence", "reboot", "lost messages", "delayed message", "failed teardown",
-    "machine held and billing", "sleep",
+    "machine held and billing", "sleep", "slow",
 )  # fmt: skip
 _UNSEEN_BILLS = tuple(fault for fault in _COSTLY if fault != "sleep")
 _SLACK = 2000
 """Machines are paid for from the moment at which they are asked for, so an estimate is a little high."""
+
+
+def _index(job):
+    return int(job.rpartition("/")[2])
 
 
 class Promises:
@@ -42,9 +48,10 @@ class Promises:
         self.world = world
         self.handle = None
         self.budget = world.scenario.record.get("budget")
-        self.refused = set()
+        self._refused = set()
         self._tasks = defaultdict(list)
         self._sent = set()
+        self._ordered = set()
         self._working = set()
         self._discarded = set()
         self._broken = set()
@@ -96,6 +103,10 @@ class Promises:
         rows = self.handle.ledger.rows("SELECT record FROM machines WHERE id = ? AND closed IS NULL", name)
         assert [record for (record,) in rows if record], f"{name} was created with no intent on disk"
 
+    def before_release(self):
+        for host in self.world.hosts.values():
+            assert host.power == "destroyed", f"what the machines share was removed under {host.id}"
+
     def put_to_work(self, host):
         self._working.add(host)
         offer = host.offer
@@ -111,7 +122,7 @@ class Promises:
 
     # Each attempt is wanted, and starts once
 
-    def before_send(self, host, attempts, epoch):
+    def before_send(self, host, attempts):
         self.put_to_work(host)
         for attempt in attempts:
             job = attempt.job.index
@@ -121,7 +132,7 @@ class Promises:
             assert job not in self._paused | self._cancelled.keys(), f"job {job} was sent against a request"
             assert host.offer.shape.holds(attempt.demand.shape), f"job {job} does not fit {host.id}"
             for plugin in attempt.demand.plugins:
-                assert (host.id, plugin, epoch) not in self._broken, f"{plugin} would be set up again"
+                assert (host.id, plugin, host.epoch) not in self._broken, f"{plugin} would be set up again"
             self._check_need_to_run(job)
 
     def _check_need_to_run(self, job):
@@ -135,14 +146,25 @@ class Promises:
                 assert not task.host.powered_itself_off, f"job {job} is repeated only because of a sleep"
                 assert task.host.id in self._discarded, f"job {job} runs again beside attempt {task.id}"
 
-    def order(self, host, attempt):
-        job, world = attempt.job, self.world
-        saved = 0.0
-        if job.checkpoint:
+    def refuse(self, order):
+        if not order.restore:
+            self._refused.add(_index(order.job))
+
+    def order(self, host, order, checkpoint):
+        job, world = _index(order.job), self.world
+        assert order.attempt in self._sent, f"attempt {order.attempt} was submitted before it was on disk"
+        assert order.attempt not in self._ordered, f"attempt {order.attempt} was submitted twice"
+        self._ordered.add(order.attempt)
+        plugins = world.scenario.jobs[job][0].plugins
+        assert order.plugins == {plugin: f"{host.id}/{plugin}" for plugin in plugins & host.plugins}
+        assert plugins <= host.plugins, f"job {job} was submitted before its plugins were staged"
+        if checkpoint:
             world.witness("resumed from a checkpoint")
-            saved = world.checkpoints[job.checkpoint]
-        task = Task(attempt.id, job.index, attempt.demand.shape, job.needs.checkpoints, saved, host)
-        self._tasks[job.index].append(task)
+            assert checkpoint.job == job, f"job {job} got the checkpoint of job {checkpoint.job}"
+            assert checkpoint.outcome in ("checkpointed", "snapshot"), f"job {job} got a torn checkpoint"
+        saved = checkpoint.saved if checkpoint else 0.0
+        task = Task(order.attempt, job, order.shape, order.checkpoint is not None, saved, host)
+        self._tasks[job].append(task)
         return task
 
     def before_start(self, task):
@@ -159,9 +181,27 @@ class Promises:
 
     # Every job ends in a true state
 
-    def before_promote(self, task):
-        assert task.outcome == "succeeded", f"attempt {task.id} was promoted, and it is {task.outcome}"
-        assert self._final.get(task.job) != "succeeded", f"job {task.job} got a second result"
+    def _contents(self, folder):
+        return Contents.parse((self.world.folder / folder / STDOUT).read_bytes())
+
+    def after_delivery(self, folder):
+        try:
+            attempt, job, outcome, _ = self._contents(folder)
+        except ValueError:
+            raise AssertionError(f"{folder} was published with a damaged file") from None
+        if not folder.startswith("."):
+            assert _index(folder) == job, f"the files of job {job} went to {folder}"
+            assert outcome == "succeeded", f"attempt {attempt} was promoted, and it is {outcome}"
+            assert self._final.get(job) != "succeeded", f"job {job} got a second result"
+            self._check_is_current(job, attempt)
+            self.world.results[job] = attempt
+        for task in self._tasks[job]:
+            task.delivered |= task.id == attempt and outcome != "snapshot"
+
+    def _check_is_current(self, job, attempt):
+        ((current,),) = self.handle.ledger.rows("SELECT current FROM jobs WHERE job = ?", job)
+        discarded = any(task.id == attempt and task.host.id in self._discarded for task in self._tasks[job])
+        assert current == attempt or discarded, f"attempt {attempt} was promoted after its job had moved on"
 
     def after_store(self, happened, changes, launched):
         for event in happened:
@@ -177,8 +217,8 @@ class Promises:
             elif job.state in FINAL:
                 self._final[job.index] = job.state
                 self._check_end(job)
-        for folder in self._kept.values():
-            assert folder is None or folder in self.world.checkpoints, f"the checkpoint {folder} is gone"
+        for folder in filter(None, self._kept.values()):
+            assert (self.world.folder / folder / MANIFEST).exists(), f"the checkpoint {folder} is gone"
         for machine in changes.machines:
             self._check_machine(machine)
         if launched:
@@ -191,6 +231,9 @@ class Promises:
             self._ended.add(event.attempt)
         elif kind is events.Checked:
             self._reused.update(set(event.reused) - self._cancelled.keys())
+        elif kind is events.CollectionFailed:
+            assert self.world.seen.keys() & _UNDELIVERABLE, "a collection failed, with nothing at fault"
+            self.world.witness("collection given up")
         elif kind is events.PluginBroken:
             self._broken.add((event.machine, event.plugin, self.world.hosts[event.machine].epoch))
         elif kind is events.Down and event.discard:
@@ -249,7 +292,7 @@ class Promises:
             return any(seen[fault] for fault in (*_NO_MACHINE, "reboot"))
         if job.reason == "its setup failed":
             return any(plugin in job.needs.plugins for _, plugin, _ in self._broken)
-        return job.index in self.refused or failures > job.needs.retries
+        return job.index in self._refused or failures > job.needs.retries
 
     # A controller leaves things as it says
 

@@ -3,11 +3,17 @@
 from typing import NamedTuple
 
 from outhaul.core.records import Need, Needs
+from outhaul.engine.controller import REQUEST_POLL, TICK
+from outhaul.engine.pacing import DOUBLING, ENDLESS_FROM, NODE_LIMIT, SMALL_RUN
 from outhaul.values import Offer, Shape
 
 PRICE = 3600.0
 """So that a cost is a number of seconds."""
 STOPS_AFTER = 20.0
+_PACES = (
+    *[(SMALL_RUN, 0)] * 3, (SMALL_RUN, 4 * DOUBLING - 10),
+    *[(SMALL_RUN + 1, 0)] * 2, (SMALL_RUN + 1, ENDLESS_FROM), (SMALL_RUN + 1, NODE_LIMIT - 5),
+)  # fmt: skip
 
 # The usual chance of each fault at each opportunity. A history has only some of them, at its own rates.
 CHANCES = {
@@ -21,6 +27,8 @@ CHANCES = {
     "lost messages": 0.08,
     "repeated messages": 0.15,
     "delayed message": 0.15,
+    "slow thread": 0.1,
+    "slow task run": 0.05,
     "lagging listing": 0.3,
     "preemption": 0.08,
     "outage": 0.08,
@@ -52,7 +60,17 @@ class Scenario(NamedTuple):
     reusable: set[int]
     record: dict
     chances: dict[str, float]
+    fault_gap: float
+    """Seconds between the chances of the faults that come by themselves."""
     tick: float
+    request_poll: float
+    """The controller's. They are mostly longer than the real ones, so that idle time is cheap to play."""
+    turn: float
+    """The longest that a turn of the event loop takes."""
+    task_overhead: float
+    """The longest that Prefect takes to start a task run, and to end it."""
+    pace: tuple[int, int]
+    """The jobs and the task runs that the pacer believes in, so that a few jobs meet a large run's lanes."""
     requests: int
     """How many things the user will ask for, apart from carrying on."""
 
@@ -63,11 +81,11 @@ def draw(random):
     offers = _offers(random, target, shape)
     jobs, needs = _jobs(random, shape)
     record = {"force": random.random() < 0.2, "max_losses": random.choice((1, 5))}
-    tick = 4.0
+    gap = 4.0
     if target != "hosts" and random.random() < 0.25:
         record["budget"] = random.choice((120, 300, 900)) * offers[0].nodes
-        tick = 12.0
-    longest = random.choice((0.2, 2, 3)) * tick if "budget" not in record else random.choice((40, 150))
+        gap = 12.0
+    longest = random.choice((0.2, 2, 3)) * gap if "budget" not in record else random.choice((40, 150))
     share = random.choice((0.1, 0.25, 0.5))
     chances = {
         fault: min(chance * random.choice((0.5, 1, 3)), 1)
@@ -77,7 +95,11 @@ def draw(random):
     lengths = [random.random() * longest for _ in jobs]
     reusable = {index for index in range(len(jobs)) if random.random() < 0.08}
     requests = random.choice((0, 1, 2, 4, 6))
-    return Scenario(target, offers, jobs, needs, lengths, reusable, record, chances, tick, requests)
+    tick, poll = (TICK, REQUEST_POLL) if random.random() < 0.1 else (gap, gap / 4)
+    return Scenario(
+        target, offers, jobs, needs, lengths, reusable, record, chances, gap, tick, poll,
+        random.choice((0, 0.001, 0.02)), random.choice((0, 0.05, 0.5)), random.choice(_PACES), requests,
+    )  # fmt: skip
 
 
 def _offers(random, target, shape):

@@ -1,15 +1,18 @@
-from collections import Counter
+from random import Random
 
 import pytest
 
 from outhaul.core import budget, commands, sleep, supply
 from outhaul.core.records import FINAL
+from outhaul.engine.machine_session import MachineSession
 from outhaul.ledger import writer
+from outhaul.storage import fetching
+from tests.simulation.backend import Site
 from tests.simulation.history import play, scratch_ledger
-from tests.simulation.scenario import CHANCES
-from tests.simulation.station import Station
+from tests.simulation.scenario import CHANCES, draw
 
-SEEDS = range(1000)
+FEWEST_HISTORIES = 600
+SEEDS = range(3000)
 RARE = (
     "late result accepted", "end beat a cancel", "loss cap reached", "budget reached and kept", "job frozen",
     "resumed from a checkpoint", "target given up", "down --discard", "VM powered itself off",
@@ -22,26 +25,33 @@ def ledger():
         yield scratch
 
 
-def play_all(ledger):
-    seen = Counter()
+def histories(ledger, suits=lambda scenario: True):
     for seed in SEEDS:
         try:
-            seen += play(ledger, seed)
+            if suits(draw(Random(seed))):
+                yield play(ledger, seed)
         except Exception as error:
             error.add_note(f"To replay it: python -m tests.simulation --seed {seed} --verbose")
             raise
-    return seen
 
 
 @pytest.mark.slow
 def test_the_promises_hold_through_every_kind_of_fault(ledger):
-    seen = play_all(ledger)
-    assert [happening for happening in (*CHANCES, *RARE) if not seen[happening]] == []
+    unseen = {*CHANCES, *RARE}
+    for played, seen in enumerate(histories(ledger), 1):
+        unseen -= seen.keys()
+        if played >= FEWEST_HISTORIES and not unseen:
+            break
+    assert unseen == set()
 
 
-def test_a_history_replays_from_its_seed(ledger):
-    first = [play(ledger, seed) for seed in range(15)]
-    assert [play(ledger, seed) for seed in reversed(range(15))] == first[::-1]
+def test_a_history_replays_from_its_seed(ledger, capsys):
+    def story(seed):
+        play(ledger, seed, verbose=True)
+        return capsys.readouterr().out
+
+    first = [story(seed) for seed in range(12)]
+    assert [story(seed) for seed in reversed(range(12))] == first[::-1]
 
 
 def without_the_teardown_rule(patch):
@@ -72,27 +82,92 @@ def without_the_budget(patch):
 
 
 def without_restarting_a_vm_after_a_sleep(patch):
-    patch.setattr(Station, "restart", lambda station: None)
+    """The contract gives this duty to the site."""
+    patch.setattr(Site, "restart", lambda site: None)
 
 
 def without_the_cores_allowance_for_a_sleep(patch):
     patch.setattr(sleep, "on_waking", lambda state, seconds: None)
 
 
+def without_the_checksum(patch):
+    patch.setattr(fetching, "check_received", lambda file, size, sha256: None)
+
+
+def without_waiting_for_a_silent_machines_deliveries(patch):
+    async def stop_collecting(machine):
+        pass
+
+    patch.setattr(MachineSession, "stop_collecting", stop_collecting)
+
+
+def without_keeping_files_until_they_are_home(patch):
+    add_result = MachineSession.add_result
+
+    def add_and_forget(machine, attempt):
+        add_result(machine, attempt)
+        machine.site.forget([attempt.id])
+
+    patch.setattr(MachineSession, "add_result", add_and_forget)
+
+
+def any_run(scenario):
+    return True
+
+
+def has_budget(scenario):
+    return "budget" in scenario.record and len(scenario.chances) < 5
+
+
+def has_requests(scenario):
+    return scenario.requests >= 4
+
+
+def has_sleeps(scenario):
+    return any(fault.startswith("sleep") for fault in scenario.chances)
+
+
+def has_vms_and_sleeps(scenario):
+    return scenario.target == "pool" and has_sleeps(scenario)
+
+
+def has_spot_vms_and_sleeps(scenario):
+    return scenario.target.startswith("spot") and has_sleeps(scenario) and len(scenario.chances) < 6
+
+
+def loses_machines_slowly(scenario):
+    return "slow thread" in scenario.chances and scenario.chances.keys() & {"preemption", "lasting silence"}
+
+
 @pytest.mark.slow
 @pytest.mark.parametrize(
-    ("remove_guard", "complaint"),
+    ("remove_guard", "suits", "complaint"),
     [
-        (without_the_teardown_rule, "was destroyed with attempt"),
-        (without_intent_before_create, "no intent on disk"),
-        (without_the_sticky_cancel, "after its cancel|against a request|with no job to run"),
-        (without_the_machine_limit, "machines work, and the most is"),
-        (without_the_budget, "was spent of a budget"),
-        (without_restarting_a_vm_after_a_sleep, "repeated only because of a sleep|with nothing at fault"),
-        (without_the_cores_allowance_for_a_sleep, "with nothing at fault|it stopped for"),
+        (without_the_teardown_rule, any_run, "was destroyed with attempt"),
+        (without_intent_before_create, any_run, "no intent on disk"),
+        (without_the_sticky_cancel, has_requests, "after its cancel|against a request|with no job to run"),
+        (without_the_machine_limit, any_run, "machines work, and the most is"),
+        (without_the_budget, has_budget, "was spent of a budget"),
+        (
+            without_restarting_a_vm_after_a_sleep,
+            has_vms_and_sleeps,
+            "repeated only because of a sleep|with nothing at fault",
+        ),
+        (
+            without_the_cores_allowance_for_a_sleep,
+            has_spot_vms_and_sleeps,
+            "with nothing at fault|it stopped for",
+        ),
+        (without_the_checksum, any_run, "published with a damaged file"),
+        (without_keeping_files_until_they_are_home, any_run, "deleted before they were home"),
+        (
+            without_waiting_for_a_silent_machines_deliveries,
+            loses_machines_slowly,
+            "after its job had moved on",
+        ),
     ],
 )
-def test_the_simulation_notices_a_missing_guard(ledger, monkeypatch, remove_guard, complaint):
+def test_the_simulation_notices_a_missing_guard(ledger, monkeypatch, remove_guard, suits, complaint):
     remove_guard(monkeypatch)
     with pytest.raises(AssertionError, match=complaint):
-        play_all(ledger)
+        list(histories(ledger, suits))

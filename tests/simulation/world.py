@@ -14,16 +14,18 @@ MOST_SLEEPS = 3
 
 
 class World:
-    def __init__(self, seed, verbose=False):
+    def __init__(self, seed, folder, verbose=False):
         self.random = Random(seed)
         self.scenario = draw(self.random)
         self.verbose = verbose
         self.now = 0.0
+        self.controller = None
         self.hosts = {}
+        self.folder = folder
+        """The real folder that results go to."""
         self.results = dict.fromkeys(self.scenario.reusable, "earlier run")
         """For each job, the attempt whose files are in its folder."""
-        self.checkpoints = {}
-        """For each folder, the seconds of work that it saves."""
+        self.task_cache = {}
         self.destination_full = False
         self.seen = Counter()
         self.promises = Promises(self)
@@ -31,6 +33,7 @@ class World:
         self._crashes = 0
         self._agenda = []
         self._planned = 0
+        self._failure = None
 
     def later(self, delay, action, *arguments):
         self.at(self.now + delay, action, *arguments)
@@ -42,6 +45,12 @@ class World:
     def step(self):
         self.now, _, action, arguments = heapq.heappop(self._agenda)
         action(*arguments)
+        if self._failure:
+            raise self._failure
+
+    def fail(self, error):
+        """End the history with this error, whoever catches it first."""
+        self._failure = self._failure or error
 
     def up_to(self, seconds):
         return self.random.random() * seconds
