@@ -8,10 +8,12 @@ This file is copied to each machine with the runner, so it uses only the standar
 """
 
 import collections.abc
+from functools import lru_cache
 from typing import (
     Any,
     Callable,
     Dict,
+    List,
     Literal,
     Mapping,
     NamedTuple,
@@ -225,24 +227,29 @@ class Notice(NamedTuple):
 RunnerReport = Union[Started, Ended, Snapshot, Frozen, Notice]
 Decoder = Callable[[Any], Any]
 
-_PLAIN = frozenset([str, int, float, bool, type(None), dict])
-
 
 def encode(value: Any) -> Any:
     """A record, or a field of one, as something that JSON can carry."""
-    if hasattr(value, "_fields"):
-        defaults = value._field_defaults
-        fields = {
-            name: field if type(field) in _PLAIN else encode(field)
-            for name, field in zip(value._fields, value)
-            if field != defaults.get(name, ...)
-        }
-        if type(value) is Source:
-            fields.pop("url", None)
-        return fields
-    if isinstance(value, (tuple, list)):
-        return [encode(item) for item in value]
-    return dict(value) if isinstance(value, collections.abc.Mapping) else value
+    if not hasattr(value, "_fields"):
+        if isinstance(value, (tuple, list)):
+            return list(map(encode, value))
+        return dict(value) if isinstance(value, collections.abc.Mapping) else value
+    defaults, nested = _layout_of(type(value))
+    fields = {name: field for name, field, default in zip(value._fields, value, defaults) if field != default}
+    for name in nested:
+        if name in fields:
+            fields[name] = encode(fields[name])
+    if type(value) is Source:
+        fields.pop("url", None)
+    return fields
+
+
+@lru_cache(maxsize=None)
+def _layout_of(kind: Any) -> Tuple[List[Any], List[str]]:
+    """Each field's default, and the names of the fields that are not plain values."""
+    plain = [hint for one in (str, int, float, bool, Outcome) for hint in (one, Optional[one])]
+    nested = [name for name, hint in get_type_hints(kind).items() if hint not in plain]
+    return [kind._field_defaults.get(name, ...) for name in kind._fields], nested
 
 
 def encode_report(report: RunnerReport) -> Tuple[str, Dict[str, Any]]:

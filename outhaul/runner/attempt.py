@@ -118,8 +118,9 @@ class Attempt:
             try:
                 self._temporary = shared.temporary.make(attempt)
                 for path in log_paths:
-                    self._logs.append(Log(path, shared.loop, self._on_log_error))
-                pipes = [os.fstat(log.descriptor).st_ino for log in self._logs]
+                    self._logs.append(shared.spare_logs.pop() if shared.spare_logs else Log(shared.loop))
+                    self._logs[-1].begin(path, self._on_log_error)
+                pipes = [log.inode for log in self._logs]
                 shared.journal.start(attempt, Start(self.started, self._input_time, pipes=pipes))
             except OSError as failure:
                 error = failure
@@ -403,19 +404,23 @@ class Attempt:
     def _leave_slot(self, *, succeeded: bool = False) -> list[str | None]:
         """Return where each log is, unless it is empty."""
         shared, attempt = self._shared, self.spec.attempt
-        paths = [log.path if log.close() or self.spec.restore else None for log in self._logs]
-        # A process that is left would write in the next job's folder.
-        if succeeded and not self._leftovers and shared.trees.adopting and not self._on_record:
+        paths = [log.path if log.finish() or self.spec.restore else None for log in self._logs]
+        # A process that is left would write to the next job's logs, or in its folders.
+        reusable = succeeded and not self._leftovers and shared.trees.adopting and not self._on_record
+        for log in self._logs:
+            if reusable and log.is_as_new():
+                shared.spare_logs.append(log)
+            else:
+                log.close()
+        if reusable:
             shared.folders.was_brief(attempt)
+            shared.temporary.offer(self._temporary)
         # The next job waits for the first measure of the room that its step takes.
         self._has_slot = not shared.disk.knows(self.spec.step)
         if not self._has_slot:
             self._hooks.free_slot(attempt)
-        if self._temporary:
-            try:
-                os.rmdir(self._temporary)
-            except OSError:
-                shared.folders.delete([self._temporary])
+        if self._temporary and not shared.temporary.was_taken(self._temporary):
+            shared.folders.delete([self._temporary])
         return paths or [None, None]
 
     def _end(self, verdict: Verdict) -> None:

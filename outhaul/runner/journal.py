@@ -8,7 +8,6 @@ from __future__ import annotations
 
 import json
 import os
-from collections.abc import Iterable
 from contextlib import suppress
 from typing import Any, NamedTuple, Sequence
 
@@ -120,8 +119,8 @@ def read(path: str) -> tuple[History, int]:
     return history, offset
 
 
-def _lines(records: Iterable[tuple[str, Any]]) -> bytes:
-    return "".join([to_json(encode(record)) + "\n" for record in records]).encode()
+def _line(kind: str, encoded: object) -> bytes:
+    return f"{to_json((kind, encoded))}\n".encode()
 
 
 class Journal:
@@ -143,13 +142,13 @@ class Journal:
 
     def start(self, attempt: int, start: Start) -> None:
         """Record a start, which must not happen unrecorded. Raises `OSError`."""
-        self._write(_lines([("start", (attempt, start))]))
+        self._write(_line("start", (attempt, encode(start))))
         self.history.open[attempt] = start
 
     def note(self, kind: str, value: Any) -> None:
         """Record something that is true whether or not the disk takes it."""
         try:
-            self._write(_lines([(kind, value)]))
+            self._write(_line(kind, encode(value)))
         except OSError:
             self.behind = True
         self.history.apply(kind, value)
@@ -157,7 +156,7 @@ class Journal:
     def accept(self, attempts: list[int]) -> None:
         """Durably. Raises `OSError`."""
         self._allocate((len(self.history.open) + len(attempts)) * _ROOM_FOR_ONE)
-        self._write(_lines([("accept", attempts)]))
+        self._write(_line("accept", attempts))
         os.fsync(self._descriptor)
         self.history.apply("accept", attempts)
 
@@ -172,7 +171,8 @@ class Journal:
         if not self.behind and self._offset < beyond + 2 * self._compacted:
             return
         draft = f"{self._path}.new"
-        content = _lines([("format", FORMAT), *self.history.records()])
+        records = [("format", FORMAT), *self.history.records()]
+        content = b"".join(_line(kind, encode(value)) for kind, value in records)
         room = len(self.history.open) * _ROOM_FOR_ONE + _GROWTH
         try:
             with open(os.open(draft, os.O_WRONLY | os.O_CREAT | os.O_TRUNC, 0o600), "wb") as file:

@@ -6,6 +6,7 @@ again and empty it.
 
 from __future__ import annotations
 
+import fcntl
 import os
 from collections.abc import Callable, Iterable
 from contextlib import suppress
@@ -20,17 +21,21 @@ _SHORTEST_SECRET_LINE = 4
 
 
 class Log:
-    """The file is made when there is something to put in it, unless a checkpoint brought it."""
+    """A pipe, which can serve one job after another."""
 
-    def __init__(self, path: str, loop: Loop, on_error: Callable[[OSError], object]) -> None:
-        self.path = path
+    def __init__(self, loop: Loop) -> None:
         self._loop = loop
-        self._on_error = on_error
         self._file: int | None = None
         self._open = True
         self._reader, self.descriptor = os.pipe()
+        self.inode = os.fstat(self._reader).st_ino
         os.set_blocking(self._reader, False)
         self._listen()
+
+    def begin(self, path: str, on_error: Callable[[OSError], object]) -> None:
+        """The file is made when there is something to put in it, unless a checkpoint brought it."""
+        self.path = path
+        self._on_error = on_error
 
     def flush(self) -> int:
         """Copy what the pipe holds, and say how much that was."""
@@ -48,17 +53,23 @@ class Log:
             self._on_error(error)
         return count
 
-    def close(self) -> bool:
+    def finish(self) -> bool:
         """Say whether the job wrote anything."""
+        file, self._file = self._file, None
+        if file is not None:
+            with suppress(OSError):
+                os.close(file)
+        return file is not None
+
+    def is_as_new(self) -> bool:
+        """Some programs make their output non-blocking, and leave it so."""
+        return fcntl.fcntl(self.descriptor, fcntl.F_GETFL) == os.O_WRONLY
+
+    def close(self) -> None:
         self._open = False
         self._loop.unwatch(self._reader)
         os.close(self._reader)
         os.close(self.descriptor)
-        if self._file is None:
-            return False
-        with suppress(OSError):
-            os.close(self._file)
-        return True
 
     def _listen(self) -> None:
         if self._open:

@@ -13,6 +13,7 @@ from .folders import Folders
 from .journal import Journal
 from .launch import Launcher, Settings
 from .layout import Layout
+from .logs import Log
 from .loop import Loop
 from .memory import KernelKills, Peaks, kill_counter
 from .recovery import recover
@@ -37,6 +38,7 @@ class Shared:
         self.folders = Folders(layout, loop, self.journal.history.ended)
         self.folders.delete(leftover_paths(layout))
         self.disk = Disk(layout, self.blobs, lambda: self.folders.deleting)
+        self.spare_logs: list[Log] = []
         self.kernel_kills = KernelKills(kill_counter())
         self.peaks = Peaks()
         self.secrets: frozenset[str] = frozenset()

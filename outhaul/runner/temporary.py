@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import os
+import stat
+import time
 from contextlib import suppress
 
 from .layout import Layout, remove
@@ -18,6 +20,8 @@ class TemporaryFolders:
         self._layout = layout
         self._places = [place for place in (machines_own, "/tmp") if place and place.startswith("/")]
         self._top = ""
+        self._spare = self._taken = ""
+        self._date = int(time.time()) - 2
 
     def make(self, attempt: int) -> str:
         if self._top:
@@ -29,8 +33,26 @@ class TemporaryFolders:
 
     def _make(self, attempt: int) -> str:
         folder = f"{self._top}/{attempt}"
-        os.mkdir(folder, 0o700)
+        spare, self._spare = self._spare, ""
+        if spare:
+            os.rename(spare, folder)
+        else:
+            os.mkdir(folder, 0o700)
+            os.utime(folder, (self._date, self._date))
+        self._taken = spare
         return folder
+
+    def offer(self, folder: str) -> None:
+        """Let an attempt that starts just now have it, if nothing was ever put in it."""
+        with suppress(OSError):
+            status = os.lstat(folder)
+            if status.st_mode == stat.S_IFDIR | 0o700 and status.st_mtime == self._date:
+                self._spare = folder
+
+    def was_taken(self, folder: str) -> bool:
+        """End the offer."""
+        self._spare = ""
+        return self._taken == folder
 
     def _make_top(self) -> str:
         name = f"outhaul-{os.urandom(5).hex()}"
