@@ -57,11 +57,8 @@ class RunWriter:
         """Each job's index, id, step, parameters and stored `JobSpec`."""
         query = """SELECT job, id, step, parameters, recipe FROM definitions
                    WHERE run = ? AND job IN (SELECT value FROM json_each(?))"""
-        rows = self._ledger.rows(query, self._key, encode(indexes))
-        # One document is decoded several times faster than many small ones.
-        decoded = json.loads(f"[{','.join([f'[{row[3]},{row[4]}]' for row in rows])}]")
-        for (index, job, step, _, _), (parameters, recipe) in zip(rows, decoded, strict=True):
-            yield index, job, step, parameters, recipe
+        for index, job, step, parameters, spec in self._ledger.rows(query, self._key, encode(indexes)):
+            yield index, job, step, json.loads(parameters), json.loads(spec)
 
     def steps_with_work(self) -> list[int]:
         """Those with a job that may yet have to start."""

@@ -1,13 +1,11 @@
 """`outhaul.json`: what a result holds and how it was made. A folder without one is not a result."""
 
 import json
-import math
 import re
 from collections.abc import Mapping, Sequence
-from json.encoder import encode_basestring
 from typing import Any, NamedTuple
 
-from pydantic_core import from_json
+from pydantic_core import from_json, to_json
 
 from outhaul.errors import NewerFormat
 from outhaul.storage.locations import stays_inside
@@ -16,9 +14,6 @@ from outhaul.values import File
 FORMAT = 1
 
 is_sha256 = re.compile(r"[0-9a-f]{64}").fullmatch
-
-# `indent` would select the encoder that is written in Python, which is several times slower.
-_encode = json.JSONEncoder(ensure_ascii=False, check_circular=False).encode
 
 
 def _decode(content: bytes) -> Any:
@@ -92,37 +87,24 @@ class Manifest:
 
 
 def encode_manifest(about: Mapping[str, Any], files: Sequence[File], stored: Mapping[str, Stored]) -> bytes:
-    """A manifest with one line for each key and for each file."""
-    lines = [f'{{\n  "format": {FORMAT}']
-    for key, value in about.items():
-        if key != "format" and key != "files":
-            lines.append(f"{encode_basestring(key)}: {_value(value)}")
-    entries = ",\n    ".join([_entry(file, stored.get(file.path)) for file in files])
-    lines.append(f'"files": [\n    {entries}\n  ]\n}}\n')
-    # A name that is not UTF-8 has lone surrogates, and Python's escape for them is also JSON's.
-    return ",\n  ".join(lines).encode(errors="backslashreplace")
+    keys = {key: value for key, value in about.items() if key not in ("format", "files")}
+    data = {"format": FORMAT, **keys, "files": [_entry(file, stored.get(file.path)) for file in files]}
+    try:
+        return to_json(data, indent=2) + b"\n"
+    except ValueError:
+        # This one is slower, but writes the lone surrogates that stand for a name's undecodable bytes.
+        return json.dumps(data, indent=2).encode() + b"\n"
 
 
-def _value(value: Any) -> str:
-    """The encoder takes longer to start than to encode the plain values that most keys have."""
-    kind = type(value)
-    if kind is str:
-        return encode_basestring(value)
-    if kind is int or (kind is float and math.isfinite(value)) or (kind is dict and not value):
-        return repr(value)
-    return "null" if value is None else _encode(value)
-
-
-def _entry(file: File, stored: Stored | None) -> str:
-    text = f'"size": {file.size}, "sha256": "{file.sha256}"' if file.sha256 else '"folder": true'
-    if file.executable and file.sha256:
-        text += ', "executable": true'
-    if file.private and file.sha256:
-        text += ', "private": true'
-    if file.time_rank and file.sha256:
-        text += f', "time_rank": {file.time_rank}'
+def _entry(file: File, stored: Stored | None) -> dict[str, Any]:
+    entry: dict[str, Any] = {"path": file.path}
+    if file.sha256:
+        traits = {"executable": file.executable, "private": file.private, "time_rank": file.time_rank}
+        entry |= {"size": file.size, "sha256": file.sha256} | {key: one for key, one in traits.items() if one}
+    else:
+        entry["folder"] = True
     if stored and stored.name != file.path:
-        text += f', "stored_as": {encode_basestring(stored.name)}'
+        entry["stored_as"] = stored.name
     if stored and stored.version:
-        text += f', "version": {encode_basestring(stored.version)}'
-    return f'{{"path": {encode_basestring(file.path)}, {text}}}'
+        entry["version"] = stored.version
+    return entry
