@@ -90,10 +90,11 @@ class Attempt:
     def begin(self) -> None:
         shared, spec = self._shared, self.spec
         prepare = partial(inputs.prepare, self._layout, spec, self._input_time)
-        shared.disk.begun(spec)
+        shared.disk.running[spec.attempt] = spec
         try:
             shared.folders.make(spec.attempt)
             if inputs.is_slow_to_prepare(spec):
+                shared.disk.copying.add(spec.attempt)
                 shared.loop.in_thread(prepare, self._prepared)
                 return
             cloned = prepare()
@@ -104,11 +105,12 @@ class Attempt:
 
     def _prepared(self, cloned: bool | Exception) -> None:
         shared, attempt = self._shared, self.spec.attempt
-        shared.disk.copied(attempt, cloned=cloned is True)
+        shared.disk.copying.discard(attempt)
+        shared.disk.clones |= cloned is True
         log_paths = [self._layout.log(attempt, name) for name in LOGS]
         if attempt not in shared.journal.history.open:
             shared.folders.delete([self._layout.job(attempt), *log_paths])
-            shared.disk.abandoned(attempt)
+            del shared.disk.running[attempt]
             self._hooks.finish(self.spec, None)
             self._hooks.free_slot(attempt)
             return
@@ -421,7 +423,7 @@ class Attempt:
             self._hooks.free_slot(attempt)
         if self._temporary and not shared.temporary.was_taken(self._temporary):
             shared.folders.delete([self._temporary])
-        return paths or [None, None]
+        return paths + [None] * (len(LOGS) - len(paths))
 
     def _end(self, verdict: Verdict) -> None:
         self._status, self._request = self._status or 0, None

@@ -23,10 +23,11 @@ class Disk:
         self._blobs = blobs
         self._is_deleting = is_deleting
         self._largest: dict[str, int] = {}
-        self._copying: dict[int, int] = {}
-        self._running: dict[int, str] = {}
         self._uncollected: set[int] = set()
-        self._clones = False
+        self.running: dict[int, AttemptSpec] = {}
+        self.copying: set[int] = set()
+        self.clones = False
+        """Whether a copy takes no room on this file system."""
         self._full_since = 0.0
 
     def is_full(self) -> bool:
@@ -36,35 +37,26 @@ class Disk:
 
     def admits(self, spec: AttemptSpec) -> bool:
         """A job waits only for room that may come. Otherwise it starts, and may fail for the lack of it."""
-        needed = (0 if self._clones else size_of_inputs(spec)) + self._largest.get(spec.step, 0)
+        needed = self._copies(spec) + self._largest.get(spec.step, 0)
         if needed < _LITTLE and not (self._full_since and self.is_full()):
             return True
-        promised = sum(self._copying.values()) + sum(
-            self._largest.get(step, 0) for step in self._running.values()
-        )
-        while free_bytes(self._layout.jobs) < needed + promised + _LITTLE:
+        needed += sum(self._largest.get(other.step, 0) for other in self.running.values())
+        needed += sum(self._copies(self.running[attempt]) for attempt in self.copying)
+        while free_bytes(self._layout.jobs) < needed + _LITTLE:
             if not self._blobs.drop_one():
                 # If something else has filled it, the whole queue would otherwise fail in a moment.
                 just_filled = time.monotonic() - self._full_since < _PATIENCE and self._full_since
-                return not (just_filled or self._running or self._uncollected or self._is_deleting())
+                return not (just_filled or self.running or self._uncollected or self._is_deleting())
         return True
 
-    def begun(self, spec: AttemptSpec) -> None:
-        self._running[spec.attempt] = spec.step
-        self._copying[spec.attempt] = 0 if self._clones else size_of_inputs(spec)
-
-    def copied(self, attempt: int, *, cloned: bool) -> None:
-        del self._copying[attempt]
-        self._clones |= cloned
+    def _copies(self, spec: AttemptSpec) -> int:
+        return size_of_inputs(spec) if (spec.inputs or spec.restore) and not self.clones else 0
 
     def knows(self, step: str) -> bool:
         return step in self._largest
 
-    def abandoned(self, attempt: int) -> None:
-        del self._running[attempt]
-
     def ended(self, spec: AttemptSpec, kept: int, freed: int) -> None:
-        del self._running[spec.attempt]
+        del self.running[spec.attempt]
         written = kept + max(0, freed - size_of_inputs(spec))
         self._largest[spec.step] = max(written, self._largest.get(spec.step, 0))
         if kept >= _LITTLE // 16:

@@ -142,7 +142,9 @@ class Journal:
 
     def start(self, attempt: int, start: Start) -> None:
         """Record a start, which must not happen unrecorded. Raises `OSError`."""
-        self._write(_line("start", (attempt, encode(start))))
+        # A slot stands empty meanwhile, and the encoder would take several times as long.
+        fields = f'"at":{start.at},"input_time":{start.input_time},"pipes":{list(start.pipes)}'
+        self._write(f'["start",[{attempt},{{{fields}}}]]\n'.encode())
         self.history.open[attempt] = start
 
     def note(self, kind: str, value: Any) -> None:

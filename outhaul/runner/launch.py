@@ -77,14 +77,6 @@ def find_program(name: str, folders: Sequence[str]) -> str:
     raise CannotStart(f"command not found: {name}", 127)
 
 
-def _limit_threads(environment: dict[str, str], spec: AttemptSpec) -> None:
-    """Most of the others override `OMP_NUM_THREADS`, so they stay unset where the user sets that."""
-    first = _THREAD_VARIABLES[0]
-    if first not in environment:
-        for name in (first,) if f"{first}=" in str(spec.command) else _THREAD_VARIABLES:
-            environment.setdefault(name, str(spec.shape.cores))
-
-
 class Launcher:
     def __init__(self, layout: Layout, settings: Settings, *, has_gpus: bool) -> None:
         self._layout = layout
@@ -93,6 +85,7 @@ class Launcher:
         if has_gpus:
             self._base["CUDA_VISIBLE_DEVICES"] = ""
         self._shells: dict[str, str] = {}
+        self._limited: dict[int, dict[str, str]] = {}
 
     def spawn(
         self, spec: AttemptSpec, devices: Sequence[str], temporary: str, stdout: int, stderr: int
@@ -156,12 +149,21 @@ class Launcher:
             self._shells[name] = find_program(name, [*folders, "/bin", "/usr/bin"])
         return self._shells[name]
 
+    def _inherited(self, spec: AttemptSpec) -> dict[str, str]:
+        first, cores = _THREAD_VARIABLES[0], spec.shape.cores
+        # Most of the others override the first, so they stay unset where the user sets that.
+        if not spec.limit_threads or first in spec.env or first in self._base:
+            return self._base
+        if f"{first}=" in str(spec.command):
+            return {**self._base, first: str(cores)}
+        if cores not in self._limited:
+            self._limited[cores] = {**dict.fromkeys(_THREAD_VARIABLES, str(cores)), **self._base}
+        return self._limited[cores]
+
     def _environment(
         self, spec: AttemptSpec, folder: str, devices: Sequence[str], temporary: str
     ) -> dict[str, str]:
-        environment = {**self._base, "TMPDIR": temporary, **spec.env}
-        if spec.limit_threads:
-            _limit_threads(environment, spec)
+        environment = {**self._inherited(spec), "TMPDIR": temporary, **spec.env}
         for name in reversed(list(spec.plugins)):
             add_plugin(environment, name, spec.plugins[name])
         for name in spec.secrets:
