@@ -234,7 +234,7 @@ def encode(value: Any) -> Any:
         if isinstance(value, (tuple, list)):
             return list(map(encode, value))
         return dict(value) if isinstance(value, collections.abc.Mapping) else value
-    defaults, nested = _layout_of(type(value))
+    defaults, nested = _layout_of(value.__class__)
     fields = {name: field for name, field, default in zip(value._fields, value, defaults) if field != default}
     for name in nested:
         if name in fields:

@@ -175,7 +175,7 @@ def test_the_archive_runs_as_a_program(tmp_path):
 
 
 def test_a_start_is_read_back_as_it_was_recorded(tmp_path):
-    journal, start = Journal(str(tmp_path / "journal")), Start(1700000000.25, 1699999998, ["0a1b", ""])
+    journal, start = Journal(str(tmp_path / "journal")), Start(1700000000.25, 1699999998, pipes=[5, 6])
     journal.accept([7])
     journal.start(7, start)
     assert read(str(tmp_path / "journal"))[0].open == journal.history.open == {7: start}

@@ -278,8 +278,8 @@ from tests.storage.machine import Machine, deliver
 store = ResultStore(sys.argv[1], Home(sys.argv[2]), "run")
 deliver(store, "big", {"out": b"older"})
 machine = Machine()
-parcels = [machine.parcel("big", {"out": bytes(3 << 20)}), machine.parcel("small", {"out": b"1"})]
-print(*map(repr, machine.deliver(store, *parcels)), sep="\\n")
+deliveries = [machine.delivery("big", {"out": bytes(3 << 20)}), machine.delivery("small", {"out": b"1"})]
+print(*map(repr, machine.deliver(store, *deliveries)), sep="\\n")
 staged = os.listdir(sys.argv[1] + "/.outhaul/staging/run")
 print(b"".join(store.read("big", "out")), store.verify("big"), staged)
 """
