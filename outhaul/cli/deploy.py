@@ -68,23 +68,24 @@ def deploy(
     request = Request(file, target, slots, max_machines, results, dict(params))
     preflight = asyncio.run(forecast(home, request, launch.LazyBlockStore(home))).preflight
     launch.load_prefect(home)
-    from outhaul.flows import deployment as deploying
+    from outhaul.flows.deployment import apply, check_name, describe_deployment, next_time
+    from outhaul.flows.deployment import serve as serve_deployment
 
     name, timezone = preflight.plan.name if name is None else name, timezone or _local_timezone()
-    first = None if cron is None else deploying.next_time(cron, timezone)
-    deploying.check_name(name, "--name")
+    first = None if cron is None else next_time(cron, timezone)
+    check_name(name, "--name")
     if pool is not None:
-        deploying.check_name(pool, "--pool")
+        check_name(pool, "--pool")
     given = {
         "file": file, "target": target, "results": results, "params": dict(params),
         "slots": slots, "max_machines": max_machines,
     }  # fmt: skip
     parameters = {key: value for key, value in given.items() if value}
-    deployment = deploying.describe_deployment(home, name, parameters, cron, timezone, pool)
+    deployment = describe_deployment(home, name, parameters, cron, timezone, pool)
 
     connection = server.connect(home)
     with server.use(connection):
-        made = asyncio.run(deploying.apply(deployment))
+        made = asyncio.run(apply(deployment))
         jobs = count(len(preflight.plan.jobs), "job")
         say(plain(f"Deployed {deployment.full_name}: {jobs} from {redact(file)}"))
         if made.replaced:
@@ -106,7 +107,7 @@ def deploy(
         if connection.builtin:
             _keep_server_up(home)
         with suppress(KeyboardInterrupt):
-            asyncio.run(deploying.serve(deployment))
+            asyncio.run(serve_deployment(deployment))
         say("Stopped. `outhaul runs` shows any run that is left to resume.")
 
 

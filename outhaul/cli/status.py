@@ -1,15 +1,13 @@
-"""`status`, `runs`, `logs` and `verify`."""
+"""`status` and `runs`."""
 
 import json
-import sys
 import time
 from typing import TYPE_CHECKING, Any
 
 import click
 
 from outhaul.cli import arguments
-from outhaul.cli.text import complain, count, counts_line, duration, plain, say, table
-from outhaul.errors import BadInput
+from outhaul.cli.text import counts_line, duration, say, table
 
 if TYPE_CHECKING:
     from outhaul.ledger.handle import RunHandle
@@ -103,64 +101,4 @@ def runs(limit: int, as_json: bool) -> None:
         close_dead_flow_runs(handles)
 
 
-@click.command()
-@arguments.run_argument
-@click.argument("job", shell_complete=arguments.complete_job)
-@click.option("--follow", "-f", is_flag=True, help="Keep printing until the job ends.")
-def logs(run: str, job: str, follow: bool) -> None:
-    """Print a job's output, also while it runs. Its stderr goes to stderr.
-
-    \b
-    Example:
-      outhaul logs last fit/seed=3 --follow
-    """
-    import asyncio
-
-    from outhaul.launch import LazyBlockStore
-    from outhaul.operations.logs import read_logs
-    from outhaul.values import STDOUT
-
-    async def show(handle: "RunHandle", index: int) -> None:
-        blocks = LazyBlockStore(handle.ledger.home)
-        async for log, piece in read_logs(
-            handle, index, blocks, lambda text: complain(plain(text)), follow=follow
-        ):
-            stream = (sys.stdout if log == STDOUT else sys.stderr).buffer
-            stream.write(piece)
-            stream.flush()
-
-    with arguments.opened(run) as handle:
-        indexes = handle.job_indexes([job])
-        if len(indexes) > 1:
-            remedy = f"Name one. `outhaul status {handle.id} --jobs` lists them."
-            raise BadInput(f"{job} stands for {len(indexes):,} jobs", remedy=remedy)
-        asyncio.run(show(handle, indexes[0]))
-
-
-@click.command()
-@arguments.run_argument
-def verify(run: str) -> None:
-    """Check a run's stored results against their manifests. Exits with 1, naming what differs.
-
-    \b
-    Example:
-      outhaul verify last
-    """
-    from outhaul.operations.verify import verify_run
-
-    checked = damaged = gone = 0
-    with arguments.opened(run) as handle:
-        for job, (folder, story), differences in verify_run(handle):
-            checked, damaged, gone = checked + 1, damaged + bool(differences), gone + (folder is None)
-            for line in [story] * bool(story) + differences:
-                say(plain(f"{job}: {line}"))
-    if gone:
-        say(f"{gone:,} of {count(checked, 'result')} cannot be checked, as later runs have replaced them.")
-    if damaged:
-        say(f"{damaged:,} of {count(checked, 'result')} failed. Running the file again remakes them.")
-    if gone or damaged:
-        sys.exit(1)
-    say(f"{count(checked, 'result')} checked: every file matches its manifest.")
-
-
-COMMANDS = (status, runs, logs, verify)
+COMMANDS = (status, runs)

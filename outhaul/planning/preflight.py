@@ -119,7 +119,7 @@ class Preflight:
         ]
 
     def jobs(self) -> Iterator[tuple[PlannedJob, JobSpec, list[int]]]:
-        """Each job with its recipe, and its inputs as indexes into `inputs`."""
+        """Each job with its `JobSpec`, and its inputs as indexes into `inputs`."""
         resolver = InputResolver(self.plan.folder, self.home.folder() / "hashes", skip=self._ours)
         merged: set[tuple[int, ...]] = set()
         try:

@@ -1,4 +1,4 @@
-"""A run's results: delivering them, reusing them and checking them."""
+"""A run's results: holding their steps, and delivering, moving and removing them."""
 
 import asyncio
 import hashlib
@@ -10,54 +10,45 @@ import time
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import closing, contextmanager, suppress
 from itertools import count
-from typing import Any, TypeVar
+from typing import Any
 
-from outhaul.errors import BadInput, OuthaulError
+from outhaul.errors import BadInput
 from outhaul.home import Home
 from outhaul.spec.names import INDEX
 from outhaul.storage import history
-from outhaul.storage.checks import differences
 from outhaul.storage.contents import FolderContents
 from outhaul.storage.deliveries import Delivery, Fetcher
-from outhaul.storage.destinations import open_destination
 from outhaul.storage.destinations.folder import Folder
 from outhaul.storage.errors import DestinationError, ResultsGone, cause
 from outhaul.storage.fetching import fetch
 from outhaul.storage.history import Remark
 from outhaul.storage.index import ForeignIndex, IndexRow, read_index, render_index
 from outhaul.storage.linking import CAN_LINK, Linker
-from outhaul.storage.locations import BOOKKEEPING, escape, locate, parents
+from outhaul.storage.locations import BOOKKEEPING, escape, parents
 from outhaul.storage.locks import LEASE_SECONDS, Locks
-from outhaul.storage.manifest import Manifest, NotAManifest
+from outhaul.storage.manifest import Manifest
 from outhaul.storage.promotion import displaced, promote
+from outhaul.storage.reader import ResultReader
 from outhaul.storage.staging import StagedResult, advance, clear
-from outhaul.values import MANIFEST, STDERR, STDOUT, Source
+from outhaul.values import MANIFEST
 
 __all__ = ["Delivery", "Fetcher", "IndexRow", "Manifest", "ResultStore"]
-
-T = TypeVar("T")
-R = TypeVar("R")
 
 _SCRATCH_BYTES = 64
 """What the names of a staging folder and of a replaced result can add to a path."""
 
 
-class ResultStore:
-    """The results at `url`, as one run uses them. Folders are relative to `url`.
-
-    All but `deliver` block, may be called from any thread, and raise `DestinationError` when the place
-    cannot be reached. Whatever reads a manifest raises `NewerFormat` for one from a later version.
-    """
+class ResultStore(ResultReader):
+    """The results at `url`, as one run uses them. Only `deliver` does not block."""
 
     def __init__(self, url: str, home: Home, run: str, kept: int | None = None) -> None:
-        self._destination = open_destination(url)
+        super().__init__(url)
         self.kept = int(self._destination.local) if kept is None else kept
         """How many replaced results each job keeps."""
         self.is_marked = False
         """Whether this run has left its mark in the results, and so can tell if they have gone."""
         self._mark = f"{BOOKKEEPING}/runs/{_plain(run)}"
         self._remarks: list[Remark] = []
-        self._shown = self._destination.show("").rstrip("/") + "/"
         self._home = home
         self._run = run
         self._locks = Locks(self._destination, home, run)
@@ -86,9 +77,6 @@ class ResultStore:
                 remedy="Choose another place with `results` or --results"
                 + ("." if self._destination.local else ", or check the bucket's name and your credentials."),
             ) from None
-
-    def location(self, folder: str) -> str:
-        return locate(self._destination.url, folder)
 
     def longest_path(self, job: str) -> int:
         """The most bytes that a path in this job's result may have, wherever that is staged or kept."""
@@ -254,95 +242,6 @@ class ResultStore:
         )
         return [staged.error for staged in found]
 
-    def each(self, call: Callable[[T], R], items: Sequence[T]) -> list[R]:
-        """Map `call` over `items`, several at once where the store is far away."""
-        return self._destination.each(call, items)
-
-    def folders(self, step: str) -> list[str]:
-        """The folders of a step that have a manifest."""
-        with self._naming("read", step):
-            return self._destination.result_folders(step)
-
-    def lacking(self, jobs: Sequence[str]) -> set[str]:
-        """Those of these jobs whose folder has no manifest."""
-        if self._destination.local:
-            return {job for job in jobs if not self._destination.exists(f"{job}/{MANIFEST}")}
-        return set(jobs).difference(*map(self.folders, {job.partition("/")[0] for job in jobs}))
-
-    def versions(self, job: str) -> list[str]:
-        """The folders of a job's replaced results, the latest first."""
-        with self._naming("read", history.REPLACED):
-            return history.versions(self._destination, job)
-
-    def has(self, folder: str) -> bool:
-        """Whether anything is there."""
-        with self._naming("read", folder):
-            return self._destination.exists(folder)
-
-    def manifest(self, folder: str) -> Manifest | None:
-        """None if there is none, or if it is damaged."""
-        found = self.examine(folder)
-        return found if isinstance(found, Manifest) else None
-
-    def examine(self, folder: str) -> Manifest | str | None:
-        """The folder's manifest, or what is wrong with it, or None if it has none."""
-        path = f"{folder}/{MANIFEST}"
-        with self._naming("read", folder):
-            try:
-                content = self._destination.get(path)
-            except (FileNotFoundError, NotADirectoryError, IsADirectoryError):
-                return None
-        try:
-            return Manifest(content, self._shown + path)
-        except NotAManifest:
-            return f"{MANIFEST} is not a valid manifest"
-
-    def damage(self, folder: str, manifest: Manifest) -> str | None:
-        """The first way in which a result differs from its manifest."""
-        with self._naming("read", folder):
-            difference = next(differences(self._destination, folder, manifest, full=False), None)
-        return difference and f"damaged: {difference}"
-
-    def verify(self, folder: str) -> list[str]:
-        """Hash every file again, and name each that differs from the manifest."""
-        with self._naming("read", folder):
-            found = self.examine(folder)
-            if not isinstance(found, Manifest):
-                return [found or f"{MANIFEST} is missing"]
-            return list(differences(self._destination, folder, found, full=True))
-
-    def sources(
-        self, folder: str, manifest: Manifest, *, prefix: str, logs: bool, with_manifest: bool
-    ) -> list[Source]:
-        """A result's files as the inputs of a later job, in the folder `prefix` (or "") of that job."""
-        start = f"{prefix.strip('/')}/" if prefix.strip("/") not in ("", ".") else ""
-        place = self._destination.url
-        sources = [
-            Source(
-                start + file.path,
-                locate(place, f"{folder}/{manifest.stored(file.path).name}"),
-                file.sha256,
-                file.size,
-                file.executable,
-                time_rank=file.time_rank,
-                private=file.private,
-            )
-            for file in manifest.files
-            if logs or file.path not in (STDOUT, STDERR)
-        ]
-        if with_manifest:
-            key = hashlib.sha256(manifest.content).hexdigest()
-            sources.append(
-                Source(start + MANIFEST, self.location(f"{folder}/{MANIFEST}"), key, len(manifest.content))
-            )
-        return sources
-
-    def read(self, folder: str, name: str, offset: int = 0) -> Iterator[bytes]:
-        """One stored file from `offset` on, unchecked."""
-        path = f"{folder}/{self._destination.name_for(name)}"
-        with self._naming("read", path):
-            yield from self._destination.chunks(path, offset)
-
     def discard(self, folder: str) -> None:
         """Remove the files that the folder's manifest lists, and the folders that this leaves empty."""
         with self._alone_in([folder]), self._naming("remove", folder):
@@ -425,16 +324,6 @@ class ResultStore:
             with self._idle:
                 self._busy -= mine
                 self._idle.notify_all()
-
-    @contextmanager
-    def _naming(self, verb: str, path: str) -> Iterator[None]:
-        """Every SDK has its own errors, so any that is not ours is put down to the destination."""
-        try:
-            yield
-        except OuthaulError:
-            raise
-        except Exception as error:
-            raise self._destination.failure(verb, path, error) from error
 
 
 def _plain(name: str) -> str:

@@ -132,7 +132,7 @@ def test_single_jobs_are_paused_cancelled_and_resumed_while_the_run_goes_on(proj
 
 
 @pytest.mark.parametrize("action", ["cancel", "pause"])
-def test_a_wish_that_races_with_jobs_ends_gives_each_one_true_state(project, in_process, action):
+def test_a_request_that_races_with_jobs_ends_gives_each_one_true_state(project, in_process, action):
     command = f"echo {{{{n}}}} >> {project.folder}/starts; echo {{{{n}}}} > out"
     spec = {"name": "job", "sweep": {"n": "1..1500"}, "shell": "sh", "command": command, "outputs": ["out"]}
     controller = project.start("run", project.write(spec))

@@ -67,7 +67,7 @@ class Bundle:
         """Whether a cancel of one of its attempts has yet to be answered."""
         return any(self.verbs.get(attempt) == "cancel" for attempt in self.unended)
 
-    def wish(self, attempt: int, verb: Verb) -> bool:
+    def request(self, attempt: int, verb: Verb) -> bool:
         """Note a verb, unless it hides a stronger one that the task may not have seen. Say if it is new."""
         before = self.verbs.get(attempt, "thaw")
         if before in (verb, "cancel") or (before, verb) == ("pause", "withdraw"):

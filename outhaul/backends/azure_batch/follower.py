@@ -84,7 +84,7 @@ class Follower:
     def signal(self, attempts: Iterable[int], verb: Verb) -> None:
         for attempt in attempts:
             bundle = self.journals.of_attempt.get(attempt)
-            if bundle and attempt in bundle.unended and bundle.wish(attempt, verb):
+            if bundle and attempt in bundle.unended and bundle.request(attempt, verb):
                 self._signalled.add(bundle)
         self._pace.wake()
 
