@@ -122,6 +122,7 @@ class Daemon:
             self._loop.turn()
         if self._ready:
             self._send_reports()
+            self._supervisor.close()
             # Otherwise any journal at that path is a later runner's.
             if self._has_its_folder():
                 self._supervisor.journal.put_away()

@@ -47,5 +47,6 @@ class Shared:
 
     def configure(self, settings: Settings, *, has_gpus: bool) -> None:
         self.launcher = Launcher(self.layout, settings, has_gpus=has_gpus)
-        self.temporary = TemporaryFolders(self.layout, (settings.environment or os.environ).get("TMPDIR"))
+        if not hasattr(self, "temporary"):
+            self.temporary = TemporaryFolders(self.layout, (settings.environment or os.environ).get("TMPDIR"))
         self.secrets = self.secrets.union(settings.secrets.values())

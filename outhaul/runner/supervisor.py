@@ -199,6 +199,11 @@ class Supervisor:
         for attempt in self._active.values():
             attempt.kill("lost", reason, gently=False)
 
+    def close(self) -> None:
+        """Leave nothing outside the run's folder."""
+        if self._settings:
+            self._shared.temporary.remove()
+
     def _fill(self) -> None:
         """Start all that fits."""
         if self._filling or self._shared.stopping:

@@ -19,7 +19,7 @@ class TemporaryFolders:
     def __init__(self, layout: Layout, machines_own: str | None) -> None:
         self._layout = layout
         self._places = [place for place in (machines_own, "/tmp") if place and place.startswith("/")]
-        self._top = ""
+        self._name = self._top = ""
         self._spare = self._taken = ""
         self._date = int(time.time()) - 2
 
@@ -54,8 +54,13 @@ class TemporaryFolders:
         self._spare = ""
         return self._taken == folder
 
+    def remove(self) -> None:
+        """This needs no link, so it works when the run's folder has been deleted too."""
+        for place in self._places if self._name else ():
+            remove(f"{place}/{self._name}")
+
     def _make_top(self) -> str:
-        name = f"outhaul-{os.urandom(5).hex()}"
+        name = self._name = f"outhaul-{os.urandom(5).hex()}"
         top = f"{self._layout.temporary}/{name}"
         for number, place in enumerate(self._places):
             with suppress(OSError):

@@ -178,6 +178,14 @@ def test_each_attempt_has_a_temporary_folder_that_holds_a_socket_and_is_removed(
     assert not os.path.lexists(os.path.dirname(folders[1]))
 
 
+def test_a_runner_that_stops_leaves_no_temporary_folder(rig):
+    rig.connect().submit(make_spec(1, "echo $TMPDIR > where; sleep 600"))
+    folder = rig.job_file(1, "where").strip()
+    rig.do(rig.site.close())
+    rig.kill_daemon(signal.SIGTERM)
+    assert not os.path.exists(os.path.dirname(folder))
+
+
 def test_a_steps_own_temporary_folder_is_left_as_it_is(shared):
     assert shared.contents(run(shared, "echo $TMPDIR", env={"TMPDIR": "/mine"}))["stdout.log"] == b"/mine\n"
 
