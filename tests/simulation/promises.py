@@ -142,9 +142,10 @@ class Promises:
             return
         for task in tasks:
             promising = task.state in ("queued", "running", "frozen") or task.outcome == "succeeded"
-            if promising and not (task.given_up or task.damaged or task.host.preempted):
+            excused = task.given_up or task.damaged or task.host.preempted or task.host.id in self._discarded
+            if promising and not excused:
                 assert not task.host.powered_itself_off, f"job {job} is repeated only because of a sleep"
-                assert task.host.id in self._discarded, f"job {job} runs again beside attempt {task.id}"
+                raise AssertionError(f"job {job} runs again beside attempt {task.id}")
 
     def refuse(self, order):
         if not order.restore:

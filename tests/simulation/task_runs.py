@@ -30,12 +30,12 @@ class _Task:
         await self._ask_the_server()
         if any(isinstance(upstream, State) and not upstream.is_completed() for upstream in wait_for):
             return Pending()
-        world.log(self.name, *arguments)
+        world.log(self.name, *arguments[:2])
         world.seen["task runs"] += 1
         try:
             state = Completed(data=await self._run(arguments))
         except Exception as error:
-            world.log(self.name, *arguments, "failed:", repr(error))
+            world.log(self.name, *arguments[:2], "failed:", repr(error))
             state = Failed(data=error)
         await self._ask_the_server()
         return state
