@@ -20,8 +20,8 @@ from typing import Any
 from outhaul.core import events, reactor
 from outhaul.core.records import Job, Needs
 from outhaul.core.state import RunRecord
-from outhaul.records import Ended, Started
-from outhaul.values import Offer, Shape
+from outhaul.records import Ended, Shape, Started
+from outhaul.values import Offer
 
 CORES = 8
 TICK = 1.0

@@ -2,12 +2,7 @@
 
 from typing import Literal, NamedTuple
 
-from outhaul.records import Checkpoint as Checkpoint
-from outhaul.records import File as File
-from outhaul.records import Outcome as Outcome
-from outhaul.records import Output as Output
-from outhaul.records import Shape as Shape
-from outhaul.records import Source as Source
+from outhaul.records import File, Shape
 
 STDOUT = "stdout.log"
 STDERR = "stderr.log"

@@ -17,12 +17,7 @@ from typing import Any, Literal, NamedTuple
 
 from outhaul.errors import OuthaulError
 from outhaul.home import Home
-from outhaul.records import AttemptSpec, RunnerReport
-from outhaul.records import Ended as Ended
-from outhaul.records import Frozen as Frozen
-from outhaul.records import Notice as Notice
-from outhaul.records import Snapshot as Snapshot
-from outhaul.records import Started as Started
+from outhaul.records import AttemptSpec, Notice, RunnerReport
 from outhaul.values import FileRef, Offer, PackedPlugin, Verb
 
 

@@ -5,7 +5,8 @@ from functools import lru_cache
 from typing import Literal, NamedTuple
 
 from outhaul.core.machine_states import PUBLIC, MachineState, PublicState
-from outhaul.values import Offer, Outcome, Shape
+from outhaul.records import Outcome, Shape
+from outhaul.values import Offer
 
 JobState = Literal[
     "waiting", "running", "collecting", "held", "paused", "cancelling",

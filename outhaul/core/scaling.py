@@ -8,7 +8,7 @@ from outhaul.core.events import Say
 from outhaul.core.machine_states import ATTENDED, BOOTING, DESTROYED, OPEN, SERVING, STUCK
 from outhaul.core.records import Demand, Machine
 from outhaul.core.state import State, Supply
-from outhaul.values import Shape
+from outhaul.records import Shape
 
 
 def _absorb(pending: Counter[Demand], room: Shape, broken: frozenset[str], unlimited: bool) -> bool:

@@ -12,8 +12,8 @@ from outhaul.core.state import RunRecord, State
 from outhaul.core.teardown import may_destroy
 from outhaul.ledger.database import encode, storable
 from outhaul.ledger.handle import ENDED, RunHandle
-from outhaul.records import decoder
-from outhaul.values import Offer, Shape
+from outhaul.records import Shape, decoder
+from outhaul.values import Offer
 
 # Spelled as in the partial index, so that SQLite uses it.
 _UNCOLLECTED = "state != 'collected' AND state != 'withdrawn'"

@@ -5,11 +5,12 @@ import json
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
+from outhaul.records import Source
 from outhaul.storage.errors import SourceError
 from outhaul.storage.inputs import merge_sources
 from outhaul.storage.locations import redact
 from outhaul.storage.results import ResultStore
-from outhaul.values import MANIFEST, Source
+from outhaul.values import MANIFEST
 
 canonical = json.JSONEncoder(separators=(",", ":"), sort_keys=True, check_circular=False).encode
 # A manifest names each input file of a small set, and gives one hash for a large one.

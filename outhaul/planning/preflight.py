@@ -6,12 +6,12 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from outhaul.backends import open_backend
-from outhaul.backends.base import Context, Notice
+from outhaul.backends.base import Context
 from outhaul.errors import BadInput
 from outhaul.home import Home
 from outhaul.planning.file_sets import FileSet
 from outhaul.planning.targets import BlockStore, choose_target, find_secrets, require_secrets
-from outhaul.records import Input, JobSpec, Resources
+from outhaul.records import Input, JobSpec, Notice, Resources, Shape, Source
 from outhaul.spec.files import results_on_disk
 from outhaul.spec.plan import Plan, PlannedJob
 from outhaul.spec.targets import Target
@@ -21,7 +21,7 @@ from outhaul.storage.inputs import InputResolver, merge_sources
 from outhaul.storage.locations import local_path
 from outhaul.storage.plugins import pack_plugin
 from outhaul.storage.results import ResultStore
-from outhaul.values import Offer, Shape, Source, StepSpec
+from outhaul.values import Offer, StepSpec
 
 if TYPE_CHECKING:
     from outhaul.spec.model import JobFile

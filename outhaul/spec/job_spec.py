@@ -8,9 +8,8 @@ from collections.abc import Callable, Iterator, Sequence
 from functools import lru_cache
 from typing import Generic, TypeVar
 
-from outhaul import values
 from outhaul.errors import BadInput
-from outhaul.records import Input, JobSpec, Resources
+from outhaul.records import Checkpoint, Input, JobSpec, Output, Resources
 from outhaul.spec import limits, model
 from outhaul.spec.command import arguments_filler, script_filler
 from outhaul.spec.files import Folder, is_url
@@ -194,11 +193,11 @@ class _Parts:
             return _Constant(inside_job(fill(()), where))
         return lambda row: inside_job(fill(row), where)
 
-    def output(self, output: model.Output, place: Place) -> Callable[[Row], values.Output]:
+    def output(self, output: model.Output, place: Place) -> Callable[[Row], Output]:
         path, optional = self.path(output.path, place), output.optional
         if isinstance(path, _Constant):
-            return _Constant(values.Output(path(()), optional))
-        return lambda row: values.Output(path(row), optional)
+            return _Constant(Output(path(()), optional))
+        return lambda row: Output(path(row), optional)
 
     def setting(self, text: str, parse: Callable[[str], T], place: Place) -> Callable[[Row], T]:
         template = self.template(text, place)
@@ -240,9 +239,7 @@ class _Parts:
         fixed = all(isinstance(part, _Constant) for part in (cores, memory, gpus, time))
         return _Constant(make(())) if fixed else make
 
-    def checkpoint(
-        self, given: model.Checkpoint | None, place: Place
-    ) -> Callable[[Row], values.Checkpoint | None]:
+    def checkpoint(self, given: model.Checkpoint | None, place: Place) -> Callable[[Row], Checkpoint | None]:
         if given is None:
             return _Constant(None)
         paths = _together([self.path(path, place.at("paths", n)) for n, path in enumerate(given.paths)])
@@ -251,8 +248,8 @@ class _Parts:
         every = self.setting(given.every, _seconds, place.at("every")) if given.every else _Constant(None)
         code = self.setting(given.exit_code, _whole(1, 255), place.at("exit_code"))
 
-        def make(row: Row) -> values.Checkpoint:
-            return values.Checkpoint(paths(row), signal(row), grace(row), every(row), code(row))
+        def make(row: Row) -> Checkpoint:
+            return Checkpoint(paths(row), signal(row), grace(row), every(row), code(row))
 
         fixed = all(isinstance(part, _Constant) for part in (paths, signal, grace, every, code))
         return _Constant(make(())) if fixed else make

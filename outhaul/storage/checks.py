@@ -4,6 +4,7 @@ import hashlib
 import stat
 from collections.abc import Iterator
 
+from outhaul.records import File
 from outhaul.runner.wire import EMPTY_SHA256
 from outhaul.storage.destinations.base import Destination
 from outhaul.storage.destinations.folder import Folder
@@ -11,7 +12,6 @@ from outhaul.storage.errors import cause
 from outhaul.storage.manifest import Manifest
 from outhaul.storage.remote import CHUNK
 from outhaul.storage.sources import measure
-from outhaul.values import File
 
 _MISSING = "is missing"
 _ALTERED = "has other content"

@@ -3,11 +3,12 @@
 from collections.abc import AsyncIterator, Mapping, Sequence
 from typing import Any, NamedTuple, Protocol
 
+from outhaul.records import File
 from outhaul.runner.wire import EMPTY_SHA256
 from outhaul.storage.errors import ChecksumMismatch, UnsafeResult
 from outhaul.storage.locations import BOOKKEEPING, parents, stays_inside
 from outhaul.storage.manifest import is_sha256
-from outhaul.values import MANIFEST, File, FileRef
+from outhaul.values import MANIFEST, FileRef
 
 LONGEST_PATH = 4096
 

@@ -6,11 +6,11 @@ from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 
+from outhaul.records import File
 from outhaul.storage.deliveries import Fetcher, check_not_longer, check_received
 from outhaul.storage.destinations.base import Writer
 from outhaul.storage.errors import UnsafeResult
 from outhaul.storage.staging import StagedResult, advance, clear, mode_of
-from outhaul.values import File
 
 SMALL_FILE = 256 << 10
 BATCH_BYTES = 8 << 20

@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from outhaul.errors import BadInput
-from outhaul.records import Input
+from outhaul.records import Input, Source
 from outhaul.storage import remote
 from outhaul.storage.errors import SourceError, cause
 from outhaul.storage.hashes import Hashes
@@ -28,7 +28,6 @@ from outhaul.storage.locations import (
 from outhaul.storage.remote import Entry
 from outhaul.storage.sources import measure, read_location
 from outhaul.storage.trees import Walk, glob_listing, is_glob, split_glob
-from outhaul.values import Source
 
 _CHOOSE_A_NAME = "Choose its place in the job's folder with a mapping: {name: source}."
 

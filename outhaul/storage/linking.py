@@ -11,10 +11,11 @@ import stat
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 
+from outhaul.records import File
 from outhaul.storage.destinations.folder import Folder
 from outhaul.storage.remote import CHUNK
 from outhaul.storage.staging import StagedResult, mode_of
-from outhaul.values import File, FileRef
+from outhaul.values import FileRef
 
 CAN_LINK = hasattr(os, "listxattr")
 _READ = os.O_RDONLY | os.O_NONBLOCK | os.O_NOFOLLOW

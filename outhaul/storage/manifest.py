@@ -8,8 +8,8 @@ from typing import Any, NamedTuple
 from pydantic_core import from_json, to_json
 
 from outhaul.errors import NewerFormat
+from outhaul.records import File
 from outhaul.storage.locations import stays_inside
-from outhaul.values import File
 
 FORMAT = 1
 

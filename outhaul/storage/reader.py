@@ -6,12 +6,13 @@ from contextlib import contextmanager
 from typing import TypeVar
 
 from outhaul.errors import OuthaulError
+from outhaul.records import Source
 from outhaul.storage import history
 from outhaul.storage.checks import differences
 from outhaul.storage.destinations import open_destination
 from outhaul.storage.locations import locate
 from outhaul.storage.manifest import Manifest, NotAManifest
-from outhaul.values import MANIFEST, STDERR, STDOUT, Source
+from outhaul.values import MANIFEST, STDERR, STDOUT
 
 T = TypeVar("T")
 R = TypeVar("R")

@@ -5,10 +5,10 @@ import os
 import stat
 from collections.abc import Iterable, Iterator
 
+from outhaul.records import Source
 from outhaul.storage import remote
 from outhaul.storage.errors import SourceError, cause
 from outhaul.storage.locations import local_path, redact
-from outhaul.values import Source
 
 
 def read_source(source: Source) -> Iterator[bytes]:

@@ -4,11 +4,12 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 
 from outhaul.errors import OuthaulError
+from outhaul.records import File
 from outhaul.storage.deliveries import Delivery, check_delivery
 from outhaul.storage.destinations.base import Destination
 from outhaul.storage.errors import UnsafeResult
 from outhaul.storage.locations import parents
-from outhaul.values import MANIFEST, File, FileRef
+from outhaul.values import MANIFEST, FileRef
 
 
 def mode_of(file: File) -> int:

@@ -4,10 +4,11 @@ import asyncio
 import json
 
 from outhaul.backends import open_backend
-from outhaul.backends.base import Context, Ended
+from outhaul.backends.base import Context
 from outhaul.home import Home, write_private
+from outhaul.records import Ended, Shape
 from outhaul.spec.targets import KINDS
-from outhaul.values import STDOUT, FileRef, Offer, Shape
+from outhaul.values import STDOUT, FileRef, Offer
 from tests.backends.support import make_spec
 
 RUN = "trial-0001"

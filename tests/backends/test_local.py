@@ -5,8 +5,9 @@ from contextlib import aclosing
 import pytest
 
 from outhaul.backends import open_backend
-from outhaul.backends.base import Context, Ended
+from outhaul.backends.base import Context
 from outhaul.home import Home
+from outhaul.records import Ended
 from outhaul.spec.targets.local import LocalTarget
 from outhaul.values import FileRef
 from tests.runner.rig import make_spec

@@ -6,8 +6,8 @@ from outhaul.core import events, reactor
 from outhaul.core.machine_states import loaded
 from outhaul.core.records import Attempt, Job, Machine, Needs
 from outhaul.core.state import RunRecord
-from outhaul.records import Ended, Frozen, Started
-from outhaul.values import Offer, Shape
+from outhaul.records import Ended, Frozen, Shape, Started
+from outhaul.values import Offer
 from tests.core.invariants import check_invariants
 
 PLAIN = Needs()

@@ -2,7 +2,8 @@ import pytest
 
 from outhaul.core.records import Needs
 from outhaul.ledger.writer import stored_offers
-from outhaul.values import Offer, Shape
+from outhaul.records import Shape
+from outhaul.values import Offer
 from tests.ledger.runs import write_run
 
 FIRST_RELEASE = {"name": "x", "shape": [2, 8, 0], "most": 1, "least": 0, "idle": None, "price": 0.0}

@@ -6,8 +6,8 @@ from outhaul.ledger.database import Ledger, LedgerError
 from outhaul.ledger.draft import Row, RunDraft
 from outhaul.ledger.handle import RunHandle
 from outhaul.ledger.writer import RunWriter
-from outhaul.records import Ended, Started
-from outhaul.values import Offer, Shape
+from outhaul.records import Ended, Shape, Started
+from outhaul.values import Offer
 from tests.core.invariants import check_invariants
 from tests.ledger.runs import stored_fields, write_run
 

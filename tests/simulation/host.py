@@ -5,8 +5,9 @@ import json
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from outhaul.backends.base import Billing, Ended, Frozen, Snapshot, Started
-from outhaul.values import STDOUT, File, Shape
+from outhaul.backends.base import Billing
+from outhaul.records import Ended, File, Frozen, Shape, Snapshot, Started
+from outhaul.values import STDOUT
 
 _FAILURES = {"job failure": "failed", "out of memory": "memory", "out of time": "time"}
 

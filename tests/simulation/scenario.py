@@ -5,7 +5,8 @@ from typing import NamedTuple
 from outhaul.core.records import Need, Needs
 from outhaul.engine.controller import REQUEST_POLL, TICK
 from outhaul.engine.pacing import DOUBLING, ENDLESS_FROM, NODE_LIMIT, SMALL_RUN
-from outhaul.values import Offer, Shape
+from outhaul.records import Shape
+from outhaul.values import Offer
 
 PRICE = 3600.0
 """So that a cost is a number of seconds."""

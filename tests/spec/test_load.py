@@ -9,9 +9,8 @@ from pathlib import Path
 import fsspec
 import pytest
 
-from outhaul import values
 from outhaul.errors import BadInput
-from outhaul.records import Input, JobSpec, Resources
+from outhaul.records import Checkpoint, Input, JobSpec, Output, Resources
 from outhaul.spec import model
 from outhaul.spec.load import load_plan
 from tests.spec.samples import STUDY, ids, waits
@@ -34,9 +33,9 @@ def test_a_whole_study_becomes_jobs(load, write, tmp_path):
         "bash",
         {"OMP_NUM_THREADS": "1"},
         (Input("data/a.csv", None, "study/jobs.yaml:10"),),
-        (values.Output("model.json"), values.Output("trace.log", optional=True)),
+        (Output("model.json"), Output("trace.log", optional=True)),
         Resources(1, (10**9,), 0, (600,)),
-        values.Checkpoint(("state.bin",), "TERM", 60, 1800, 85),
+        Checkpoint(("state.bin",), "TERM", 60, 1800, 85),
         limit_threads=True,
     )
     assert len(plan.jobs) == 81
@@ -64,14 +63,14 @@ def test_typed_objects_take_python_values(write, tmp_path):
     assert recipe.command == ("fit", "0", "0.5")
     assert recipe.inputs[0][:2] == ("data/a.csv", "table.csv")
     assert recipe.resources == Resources(2, (2**30,), 0, (60,))
-    assert recipe.checkpoint == values.Checkpoint(("state",), "USR1", exit_code=3)
+    assert recipe.checkpoint == Checkpoint(("state",), "USR1", exit_code=3)
     assert plan.plugins["tool"][1:3] == (f"{tmp_path}/here/tool.tar.gz", "make")
 
 
 def test_an_object_that_was_changed_is_checked_again():
     file = model.JobFile(steps={"a": model.Step(command="x")})
     file.steps["a"].outputs.append("out")
-    assert first(load_plan(file)).outputs == (values.Output("out"),)
+    assert first(load_plan(file)).outputs == (Output("out"),)
     file.steps["a"].retries = -1
     with pytest.raises(BadInput, match="retries"):
         load_plan(file)
@@ -155,9 +154,9 @@ def test_parameters_fill_every_part_of_a_job(load):
     recipe = first(plan)
     assert (recipe.command, recipe.env) == ("echo 'run-1' 'jobs/n=2'", {"N": "it's 2"})
     assert [entry[:2] for entry in recipe.inputs] == [("a2", "in/2/"), ("c", "b")]
-    assert recipe.outputs == (values.Output("out/2.txt"),)
+    assert recipe.outputs == (Output("out/2.txt"),)
     assert recipe.resources == Resources(2, (2 * 10**9, 2 * 2**30), 2, (120, 3600))
-    assert recipe.checkpoint == values.Checkpoint(("s2",), grace=2, every=7200)
+    assert recipe.checkpoint == Checkpoint(("s2",), grace=2, every=7200)
 
 
 def test_a_parameter_in_a_glob_is_not_a_wildcard(load, write):

@@ -5,9 +5,9 @@ import hashlib
 
 import pytest
 
+from outhaul.records import File
 from outhaul.storage.fetching import SMALL_FILE
 from outhaul.storage.results import Delivery
-from outhaul.values import File
 
 LARGE = bytes(range(256)) * (SMALL_FILE // 256 + 1)
 LOGS = {"stdout.log": b"", "stderr.log": b""}

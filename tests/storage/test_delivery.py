@@ -13,11 +13,11 @@ import pytest
 
 from outhaul.errors import BadInput
 from outhaul.home import Home
+from outhaul.records import File
 from outhaul.storage import fetching, remote
 from outhaul.storage.errors import ChecksumMismatch, DestinationError, UnsafeResult
 from outhaul.storage.results import Delivery, ResultStore
 from outhaul.storage.sources import read_source
-from outhaul.values import File
 from tests.storage.machine import LARGE, LOGS, Machine, deliver, only_local, only_s3, sha256
 
 both_sizes = pytest.mark.parametrize("content", [b"small", LARGE], ids=["small", "large"])

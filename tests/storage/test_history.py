@@ -3,9 +3,9 @@
 import pytest
 
 from outhaul.home import Home
+from outhaul.records import File
 from outhaul.storage.destinations.folder import Folder
 from outhaul.storage.results import ResultStore
-from outhaul.values import File
 from tests.storage.machine import LARGE, LOGS, Machine, deliver, only_local
 
 

@@ -4,12 +4,11 @@ import zipfile
 import pytest
 
 from outhaul.errors import BadInput
-from outhaul.records import Input
+from outhaul.records import Input, Source
 from outhaul.storage import hashes, trees
 from outhaul.storage.errors import SourceError
 from outhaul.storage.inputs import InputResolver, merge_sources
 from outhaul.storage.sources import read_source
-from outhaul.values import Source
 from tests.storage.machine import LARGE, sha256
 
 PLACE = "jobs.yaml:4"

@@ -8,12 +8,12 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from outhaul.planning.reuse import Finder, Wanted
+from outhaul.records import File
 from outhaul.storage.destinations.objects import ObjectStore
 from outhaul.storage.errors import DestinationError, SourceError
 from outhaul.storage.locations import stays_inside
 from outhaul.storage.manifest import Manifest, NotAManifest, Stored, encode_manifest
 from outhaul.storage.sources import read_source
-from outhaul.values import File
 from tests.storage.machine import LARGE, LOGS, deliver, only_local, only_s3, sha256
 
 SAMPLES = Path(__file__).parent / "samples"

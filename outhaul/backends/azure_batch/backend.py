@@ -15,8 +15,9 @@ from outhaul.backends.azure_batch.responses import word
 from outhaul.backends.azure_batch.scaling import LEASE
 from outhaul.backends.azure_batch.site import RECORD_FORMAT, BatchSite
 from outhaul.backends.azure_batch.sizes import node_size
-from outhaul.backends.base import Backend, Context, Notice, Resource, Site, SiteError
+from outhaul.backends.base import Backend, Context, Resource, Site, SiteError
 from outhaul.errors import BadInput
+from outhaul.records import Notice
 from outhaul.spec.targets import AzureBatchTarget
 from outhaul.values import Offer
 

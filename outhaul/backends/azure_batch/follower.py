@@ -19,7 +19,8 @@ from outhaul.backends.azure_batch.monitor import Monitor
 from outhaul.backends.azure_batch.responses import log_tail
 from outhaul.backends.azure_batch.scaling import PoolNeed, Scaler, need_of
 from outhaul.backends.azure_batch.states import Status
-from outhaul.backends.base import Billing, Gone, Notice, Rejoined, Report, SiteError, Steered
+from outhaul.backends.base import Billing, Gone, Rejoined, Report, SiteError, Steered
+from outhaul.records import Notice
 from outhaul.runner.azure_batch import protocol as layout
 from outhaul.spec.targets import AzureBatchTarget
 from outhaul.values import Verb

@@ -1,7 +1,8 @@
 """Naming what keeps a pool from running tasks, and deciding when to stop waiting for it."""
 
 from outhaul.backends.azure_batch.pool_view import PoolView
-from outhaul.backends.base import Notice, Unusable
+from outhaul.backends.base import Unusable
+from outhaul.records import Notice
 
 MOST_BROKEN = 3
 """A pool that may grow is given up once this many nodes are broken and none is not."""

@@ -10,8 +10,8 @@ from typing import NamedTuple
 
 from outhaul.backends.base import usable_memory
 from outhaul.errors import BadInput
+from outhaul.records import Shape
 from outhaul.spec.targets import AzureBatchTarget
-from outhaul.values import Shape
 
 GIB = 1 << 30
 MOST_SLOTS = 256

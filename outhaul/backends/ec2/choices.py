@@ -7,8 +7,8 @@ from typing import Any, NamedTuple
 from outhaul.backends.ec2.client import Client, code_of
 from outhaul.backends.vm.provider import CloudRefused
 from outhaul.errors import BadInput
+from outhaul.records import Shape
 from outhaul.spec.targets import Ec2Target
-from outhaul.values import Shape
 
 DEFAULT_DISK = 30
 UBUNTU = "ubuntu/images/hvm-ssd*/ubuntu-noble-24.04-{}-server-*"

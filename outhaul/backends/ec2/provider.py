@@ -9,8 +9,8 @@ from outhaul.backends.base import Resource
 from outhaul.backends.ec2.choices import Choices, choose
 from outhaul.backends.ec2.client import FULL, Client, code_of
 from outhaul.backends.vm.provider import VM, CloudRefused, Launch, Owner, Provider, Status, Throttled
+from outhaul.records import Shape
 from outhaul.spec.targets import Ec2Target
-from outhaul.values import Shape
 
 GROUP = "security group"
 TAGS = ("outhaul:home", "outhaul:run", "outhaul:machine")

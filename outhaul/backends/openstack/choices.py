@@ -4,8 +4,8 @@ from collections.abc import Iterable
 from typing import Any, NamedTuple
 
 from outhaul.errors import BadInput
+from outhaul.records import Shape
 from outhaul.spec.targets import OpenStackTarget
-from outhaul.values import Shape
 
 SHOWN = 20
 

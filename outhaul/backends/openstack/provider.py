@@ -14,8 +14,8 @@ from outhaul.backends.base import Resource
 from outhaul.backends.openstack.choices import Choices, choose
 from outhaul.backends.openstack.client import Client, Conflict, Missing
 from outhaul.backends.vm.provider import VM, Launch, Owner, Provider, Status
+from outhaul.records import Shape
 from outhaul.spec.targets import OpenStackTarget
-from outhaul.values import Shape
 
 FLOATING_IP, PORT, GROUP = "floating IP", "port", "security group"
 TAG = "outhaul"

@@ -10,8 +10,8 @@ from outhaul.backends.base import SiteError
 from outhaul.backends.runner_site.archive import runner_archive, runner_source
 from outhaul.backends.runner_site.transport import Channel, Transport
 from outhaul.errors import describe
+from outhaul.records import Shape
 from outhaul.runner import wire
-from outhaul.values import Shape
 
 BROKEN = (SiteError, OSError, EOFError, wire.Garbled)
 """What a line raises when it is of no more use."""

@@ -7,9 +7,10 @@ from contextlib import suppress
 from typing import Any
 
 from outhaul import clock
-from outhaul.backends.base import Notice, Report, Silent, SiteError
+from outhaul.backends.base import Report, Silent, SiteError
 from outhaul.backends.runner_site.codec import decode_report, text
 from outhaul.backends.runner_site.line import BROKEN, OPENING_TIME, Dialer, Line, why_broken
+from outhaul.records import Notice
 from outhaul.retry import FOR_EVER, backoff, retry
 from outhaul.runner.wire import Garbled
 

@@ -5,11 +5,12 @@ from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from typing import Any
 
-from outhaul.backends.base import Backend, Context, Notice, Site, SiteError
+from outhaul.backends.base import Backend, Context, Site, SiteError
 from outhaul.backends.runner_site import RunnerSite, measure
 from outhaul.backends.ssh.connect import Connection, Login
 from outhaul.backends.ssh.transport import SshTransport
 from outhaul.errors import BadInput
+from outhaul.records import Notice
 from outhaul.retry import backoff, retry
 from outhaul.spec.targets import SshTarget
 from outhaul.values import Offer

@@ -12,8 +12,9 @@ from outhaul.backends.vm.instance import FORMAT, Instance, check_account
 from outhaul.backends.vm.provider import Owner, Provider
 from outhaul.backends.vm.site import VmSite, power_off_after
 from outhaul.errors import BadInput
+from outhaul.records import Shape
 from outhaul.spec.targets.vm import VmTarget
-from outhaul.values import Offer, Shape
+from outhaul.values import Offer
 
 ON_DEMAND, SPOT = "on-demand", "spot"
 """The names of offers."""

@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any, Literal, NamedTuple
 
 from outhaul.backends.base import NoCapacity, Resource, SiteError
-from outhaul.values import Shape
+from outhaul.records import Shape
 
 VM = "vm"
 """The `kind` of a VM's `Resource`."""

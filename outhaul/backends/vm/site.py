@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from functools import partial
 
 from outhaul import clock
-from outhaul.backends.base import Context, Gone, Notice, Rejoined, Silent, SiteError, SiteGone
+from outhaul.backends.base import Context, Gone, Rejoined, Silent, SiteError, SiteGone
 from outhaul.backends.runner_site import RunnerSite
 from outhaul.backends.ssh.connect import Connection, Login, connect_pinned
 from outhaul.backends.ssh.transport import SshTransport
@@ -16,6 +16,7 @@ from outhaul.backends.vm.instance import Instance
 from outhaul.backends.vm.provider import Busy, Status
 from outhaul.backends.vm.setup import look_at_setup
 from outhaul.errors import OuthaulError, describe
+from outhaul.records import Notice
 from outhaul.retry import FOR_EVER, backoff, retry
 from outhaul.spec.targets.ssh import Host
 from outhaul.spec.targets.vm import VmTarget

@@ -6,8 +6,9 @@ import tarfile
 from contextlib import asynccontextmanager
 
 from outhaul.backends import open_backend
-from outhaul.backends.base import Context, Ended, Started
+from outhaul.backends.base import Context
 from outhaul.home import Home
+from outhaul.records import Ended, Started
 from outhaul.spec.targets import AzureBatchTarget
 from outhaul.values import FileRef, PackedPlugin
 from tests.backends import support

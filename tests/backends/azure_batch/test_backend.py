@@ -8,8 +8,9 @@ from pydantic import ValidationError
 from outhaul.backends.azure_batch.sizes import GIB, node_size
 from outhaul.backends.base import SiteError, usable_memory
 from outhaul.errors import BadInput, NewerFormat
+from outhaul.records import Shape
 from outhaul.spec.targets import AzureBatchTarget
-from outhaul.values import Offer, Shape
+from outhaul.values import Offer
 from tests.backends.azure_batch.harness import make_spec
 from tests.backends.support import eventually
 

@@ -6,7 +6,8 @@ import time
 
 import pytest
 
-from outhaul.backends.base import Ended, Gone, NoCapacity, Notice, SiteError, SiteGone, Steered, Unusable
+from outhaul.backends.base import Gone, NoCapacity, SiteError, SiteGone, Steered, Unusable
+from outhaul.records import Ended, Notice
 from outhaul.runner.azure_batch.protocol import JOURNALS
 from tests.backends.azure_batch.harness import make_spec
 from tests.backends.support import eventually, source

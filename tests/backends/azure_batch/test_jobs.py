@@ -7,8 +7,9 @@ import random
 
 import pytest
 
-from outhaul.backends.base import Billing, Damaged, Ended, Frozen, SiteError, Snapshot, Started, Unusable
-from outhaul.values import Checkpoint, FileRef, Shape
+from outhaul.backends.base import Billing, Damaged, SiteError, Unusable
+from outhaul.records import Checkpoint, Ended, Frozen, Shape, Snapshot, Started
+from outhaul.values import FileRef
 from tests.backends.azure_batch.harness import make_spec, plugin
 from tests.backends.support import eventually, source
 

@@ -5,9 +5,10 @@ import tracemalloc
 
 import pytest
 
-from outhaul.backends.base import Ended, Notice, Silent, SiteError, Started
+from outhaul.backends.base import Silent, SiteError
 from outhaul.backends.ssh.connect import new_key
 from outhaul.errors import BadInput
+from outhaul.records import Ended, Notice, Started
 from outhaul.values import FileRef
 from tests.backends.machines import Driver, next_report, outputs, run
 from tests.backends.support import eventually, make_spec, source

@@ -4,7 +4,8 @@ import asyncio
 
 import pytest
 
-from outhaul.backends.base import NoCapacity, Notice, SiteError, SiteGone
+from outhaul.backends.base import NoCapacity, SiteError, SiteGone
+from outhaul.records import Notice
 from tests.backends.machines import RUN, Driver, next_report, outputs, run
 from tests.backends.support import eventually, make_spec
 

@@ -4,9 +4,10 @@ import asyncio
 
 import pytest
 
-from outhaul.backends.base import Gone, Silent, SiteError, SiteGone, Started
+from outhaul.backends.base import Gone, Silent, SiteError, SiteGone
 from outhaul.errors import NewerFormat
-from outhaul.values import Offer, Shape
+from outhaul.records import Shape, Started
+from outhaul.values import Offer
 from tests.backends.machines import Driver, next_report, outputs, run
 from tests.backends.support import eventually, make_spec
 from tests.testbed import cloud_init
