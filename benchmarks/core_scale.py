@@ -18,7 +18,7 @@ from random import Random
 from typing import Any
 
 from outhaul.core import events, reactor
-from outhaul.core.records import Job, Needs
+from outhaul.core.model import Job, Needs
 from outhaul.core.state import RunRecord
 from outhaul.records import Ended, Shape, Started
 from outhaul.values import Offer

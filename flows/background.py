@@ -24,7 +24,7 @@ def watch_suspended(handle: RunHandle, flow_run: str) -> None:
     """A suspended flow run has no process, and without one its Cancel would reach no job or machine."""
     presence = ControllerLock.share(handle.ledger.home, handle.id, flow_run)
     handle.reopen_flow_run(flow_run)
-    _detach(handle, presence, program=("outhaul.flows.suspension", flow_run))
+    _detach(handle, presence, program=("outhaul.flows.resume_watcher", flow_run))
 
 
 def _detach(handle: RunHandle, lock: ControllerLock | None, **options: Any) -> None:

@@ -1,8 +1,8 @@
-"""The name by which a running process of version 0.1.0 starts `suspension`."""
+"""The name by which a running process of version 0.1.0 starts `resume_watcher`."""
 
 import sys
 
-from outhaul.flows.suspension import main
+from outhaul.flows.resume_watcher import main
 
 if __name__ == "__main__":
     main(*sys.argv[1:])

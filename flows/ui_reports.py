@@ -17,7 +17,7 @@ from prefect.events import emit_event
 
 from outhaul import tasks
 from outhaul.core.events import Say
-from outhaul.core.records import FINAL, Attempt, Job
+from outhaul.core.model import FINAL, Attempt, Job
 from outhaul.engine.controller import Controller
 from outhaul.errors import OuthaulError, describe
 from outhaul.flows.states import PATIENCE

@@ -5,7 +5,7 @@ from prefect import task
 from outhaul.backends import base
 from outhaul.core import events
 from outhaul.core.events import Event
-from outhaul.core.records import OCCUPYING
+from outhaul.core.model import OCCUPYING
 from outhaul.engine.harvests import PendingResult
 from outhaul.engine.machine_session import MachineSession
 from outhaul.engine.mailbox import Mailbox
@@ -61,7 +61,7 @@ def _translate(machine: MachineSession, mailbox: Mailbox, report: base.Report) -
             return events.MachineFailed(machine.id, reason)
         case base.Unusable(reason, str(plugin)):
             return events.PluginBroken(machine.id, plugin, reason)
-        case base.Steered(action, reason):
+        case base.OutsideCommand(action, reason):
             mailbox.say(f"{machine.id}: {reason}")
             if action == "cancel":
                 return events.Cancel(reason=reason)
@@ -76,7 +76,7 @@ def _translate(machine: MachineSession, mailbox: Mailbox, report: base.Report) -
 
 
 async def _lose_touch(machine: MachineSession, mailbox: Mailbox, report: base.Gone | base.Silent) -> None:
-    # A job gets a new attempt only once the old one can no longer be promoted behind its back.
+    # A job gets a new attempt only once the old one can no longer be published behind its back.
     await machine.stop_collecting()
     last = events.MachineLost if isinstance(report, base.Gone) else events.MachineSilent
     unsent = [Ended(attempt, "withdrawn") for attempt in machine.queues.recall_all()]

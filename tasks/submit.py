@@ -8,7 +8,7 @@ from prefect import task
 
 from outhaul.backends.base import SiteError
 from outhaul.core.events import AttemptRefused, MachineFailed, Pause
-from outhaul.core.records import Attempt
+from outhaul.core.model import Attempt
 from outhaul.engine.controller import Controller
 from outhaul.engine.machine_session import MachineSession, Retired
 from outhaul.engine.waiting import now

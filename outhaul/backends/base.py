@@ -60,7 +60,7 @@ class Unusable(NamedTuple):
     plugin: str | None = None
 
 
-class Steered(NamedTuple):
+class OutsideCommand(NamedTuple):
     """Someone used the cloud's own tools to cancel, pause or resume all the work on this site."""
 
     action: Literal["cancel", "pause", "resume"]
@@ -82,7 +82,7 @@ class Rejoined(NamedTuple):
     nodes: int
 
 
-Report = RunnerReport | Gone | Silent | Unusable | Steered | Billing | Rejoined
+Report = RunnerReport | Gone | Silent | Unusable | OutsideCommand | Billing | Rejoined
 
 
 class Resource(NamedTuple):
@@ -229,7 +229,7 @@ class Backend(ABC):
     """A target in use by one run. Its constructor takes the target's settings and a `Context`."""
 
     @abstractmethod
-    async def survey(self) -> Sequence[Offer | Notice]:
+    async def list_offers(self) -> Sequence[Offer | Notice]:
         """Check the target and say what it can supply, creating nothing. Raises `BadInput`."""
 
     async def rejoin(self, records: Sequence[Mapping[str, Any]]) -> None:  # noqa: B027

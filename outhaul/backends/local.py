@@ -124,7 +124,7 @@ class LocalBackend(Backend):
         self._context = context
         self._environment = dict(context.environment or os.environ)
 
-    async def survey(self) -> Sequence[Offer]:
+    async def list_offers(self) -> Sequence[Offer]:
         gpus = await asyncio.to_thread(this_machine.gpus, self._environment)
         shape = Shape(self._target.slots or this_machine.cores(), this_machine.memory(), len(gpus))
         return [Offer("local", shape, static=True)]

@@ -83,7 +83,7 @@ def _request(handle: "RunHandle", action: str, names: Sequence[str]) -> int:
 
 
 def _wait_for_jobs(handle: "RunHandle", jobs: list[int], goal: set[str]) -> None:
-    from outhaul.core.records import FINAL
+    from outhaul.core.model import FINAL
     from outhaul.engine.background import detach
     from outhaul.ledger.handle import ENDED
     from outhaul.ledger.locks import ControllerLock

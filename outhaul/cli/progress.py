@@ -6,7 +6,7 @@ import time
 from collections import deque
 
 from outhaul.cli.text import count, counts_line, duration, plain, say
-from outhaul.core.records import FINAL
+from outhaul.core.model import FINAL
 from outhaul.ledger.handle import RunHandle
 from outhaul.ledger.views import count_reused, read_machines
 

@@ -3,7 +3,7 @@
 from outhaul.core import events, jobs, supply
 from outhaul.core.events import Collect, DropCheckpoint, Forget, Say, Signal
 from outhaul.core.machine_states import OPEN
-from outhaul.core.records import (
+from outhaul.core.model import (
     ACTIVE,
     ATTEMPT_TRANSITIONS,
     FINAL,
@@ -107,7 +107,7 @@ def _saw_start(state: State, attempt: Attempt, at: float) -> None:
         state.proven_plugins |= attempt.demand.plugins
 
 
-def steer(state: State, attempt: Attempt) -> None:
+def send_signal(state: State, attempt: Attempt) -> None:
     """Send the signal that brings an attempt in line with what is wanted of it now."""
     job = attempt.job
     if attempt.state not in OCCUPYING:
@@ -187,7 +187,7 @@ def on_frozen(state: State, event: Frozen) -> None:
     if event.frozen:
         attempt.machine.recheck_queue = True
     if event.frozen != is_meant_frozen(attempt):
-        steer(state, attempt)
+        send_signal(state, attempt)
 
 
 def is_meant_frozen(attempt: Attempt) -> bool:
@@ -234,7 +234,7 @@ def _take_over(state: State, attempt: Attempt) -> None:
     if attempt.job.current is not None:
         rival = state.attempts[attempt.job.current]
         jobs.detach(state, rival)
-        steer(state, rival)
+        send_signal(state, rival)
     readmit(state, attempt)
 
 
@@ -326,7 +326,7 @@ def _succeed(state: State, job: Job) -> None:
     jobs.finish(state, job, "succeeded")
     for other in list(state.superseded.get(job, ())):
         if other.machine.state in OPEN and other.state != "held":
-            steer(state, other)
+            send_signal(state, other)
         else:
             settle(state, other, "replaced")
 

@@ -3,7 +3,7 @@
 from outhaul.core import attempts
 from outhaul.core.events import Say
 from outhaul.core.machine_states import SERVING
-from outhaul.core.records import OCCUPYING
+from outhaul.core.model import OCCUPYING
 from outhaul.core.state import State
 from outhaul.values import Offer
 
@@ -51,4 +51,4 @@ def enforce(state: State) -> None:
             if attempt.state in OCCUPYING and not (at_rest or attempt.evicted):
                 attempt.evicted = True
                 state.changes.attempts.add(attempt)
-                attempts.steer(state, attempt)
+                attempts.send_signal(state, attempt)

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from outhaul.core import attempts, events, jobs, supply
 from outhaul.core.machine_states import OPEN
-from outhaul.core.records import FINAL, OCCUPYING, Job
+from outhaul.core.model import FINAL, OCCUPYING, Job
 from outhaul.core.state import State
 
 
@@ -20,12 +20,12 @@ def _apply(state: State, chosen: Sequence[Job]) -> None:
         if job.current is not None:
             attempt = state.attempts[job.current]
             if attempt.machine.state in OPEN:
-                attempts.steer(state, attempt)
+                attempts.send_signal(state, attempt)
             elif job.requested != "pause" and attempt.state in OCCUPYING:
                 state.to_revisit.add(attempt.machine)
         if job.requested == "cancel":
             for other in state.superseded.get(job, ()):
-                attempts.steer(state, other)
+                attempts.send_signal(state, other)
         jobs.refresh(state, job)
     state.review = True
 

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from outhaul.core.records import Attempt, Job, Machine
+from outhaul.core.model import Attempt, Job, Machine
 from outhaul.records import Ended, Frozen, Started
 from outhaul.values import Verb
 

@@ -4,7 +4,7 @@ from bisect import bisect_left, insort
 from collections import OrderedDict
 
 from outhaul.core.events import DropCheckpoint
-from outhaul.core.records import FINAL, Attempt, Demand, Job, JobState
+from outhaul.core.model import FINAL, Attempt, Demand, Job, JobState
 from outhaul.core.state import State
 
 _SHOWN: dict[str, JobState] = {

@@ -3,7 +3,7 @@
 from outhaul.core import attempts, events, jobs, sleep, supply
 from outhaul.core.events import Open, Retire, Say
 from outhaul.core.machine_states import ATTENDED, BOOTING, DESTROYED, OPEN, TRANSITIONS, MachineState
-from outhaul.core.records import ACTIVE, FINAL, Attempt, Machine
+from outhaul.core.model import ACTIVE, FINAL, Attempt, Machine
 from outhaul.core.state import State
 from outhaul.values import Offer
 
@@ -90,7 +90,7 @@ def on_ready(state: State, event: events.MachineReady) -> None:
                 # Only now, so that a machine that cannot be restarted does not make a finished job run again.
                 attempts.move(state, attempt, "ended")
                 jobs.refresh(state, attempt.job)
-            attempts.steer(state, attempt)
+            attempts.send_signal(state, attempt)
 
 
 def on_failed(state: State, event: events.MachineFailed) -> None:

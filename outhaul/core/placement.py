@@ -10,7 +10,7 @@ from itertools import islice
 
 from outhaul.core import attempts, jobs
 from outhaul.core.events import Send, Signal
-from outhaul.core.records import OCCUPYING, Attempt, Demand, Machine
+from outhaul.core.model import OCCUPYING, Attempt, Demand, Machine
 from outhaul.core.state import State
 
 QUEUE_SECONDS = 1.0

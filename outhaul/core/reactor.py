@@ -6,7 +6,7 @@ from typing import Any
 from outhaul.core import attempts, budget, commands, events, jobs, machines, placement, scaling, sleep
 from outhaul.core.events import Check, Decision, Event
 from outhaul.core.machine_states import ATTENDED, DESTROYED, FOUND
-from outhaul.core.records import FINAL, Attempt, Job, Machine, Need, RunState
+from outhaul.core.model import FINAL, Attempt, Job, Machine, Need, RunState
 from outhaul.core.state import Gate, RunRecord, State, Supply
 from outhaul.records import Ended, Frozen, Started
 from outhaul.values import Offer

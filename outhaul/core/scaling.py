@@ -6,7 +6,7 @@ from outhaul.core import budget, jobs, machines, supply
 from outhaul.core.attempts import is_meant_frozen
 from outhaul.core.events import Say
 from outhaul.core.machine_states import ATTENDED, BOOTING, DESTROYED, OPEN, SERVING, STUCK
-from outhaul.core.records import Demand, Machine
+from outhaul.core.model import Demand, Machine
 from outhaul.core.state import State, Supply
 from outhaul.records import Shape
 

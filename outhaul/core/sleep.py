@@ -6,7 +6,7 @@ a cost that was never incurred must not stop jobs for the budget. If it is gone,
 
 from outhaul.core import events
 from outhaul.core.machine_states import ATTENDED
-from outhaul.core.records import Absence, Machine
+from outhaul.core.model import Absence, Machine
 from outhaul.core.state import State
 
 

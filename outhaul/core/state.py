@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from outhaul.core.events import Decision
-from outhaul.core.records import Attempt, Demand, Job, Machine, Need, RunState
+from outhaul.core.model import Attempt, Demand, Job, Machine, Need, RunState
 from outhaul.values import Offer
 
 # A destination that refuses this many results in a row would otherwise strand outputs on ever more machines.

@@ -2,7 +2,7 @@
 
 from outhaul.core.events import Say
 from outhaul.core.machine_states import ATTENDED, OPEN
-from outhaul.core.records import Machine
+from outhaul.core.model import Machine
 from outhaul.core.state import State, Supply
 
 TRIES = 3

@@ -11,7 +11,7 @@ from outhaul.backends.base import Backend
 from outhaul.core import events, reactor
 from outhaul.core.events import Decision, Event, Say
 from outhaul.core.machine_states import OPEN
-from outhaul.core.records import Attempt, Job, Machine
+from outhaul.core.model import Attempt, Job, Machine
 from outhaul.core.state import State
 from outhaul.engine.harvests import Harvests
 from outhaul.engine.job_loader import JobLoader

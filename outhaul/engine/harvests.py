@@ -4,7 +4,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from outhaul.core.records import SETTLED, Attempt
+from outhaul.core.model import SETTLED, Attempt
 from outhaul.core.state import State
 from outhaul.engine.waiting import Changes
 from outhaul.records import File

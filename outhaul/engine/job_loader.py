@@ -5,7 +5,7 @@ import threading
 from collections.abc import Mapping, Sequence
 from functools import lru_cache
 
-from outhaul.core.records import Attempt, Job
+from outhaul.core.model import Attempt, Job
 from outhaul.errors import OuthaulError
 from outhaul.ledger.writer import RunWriter
 from outhaul.planning.file_sets import FileSet, Member, gather, merged_summary

@@ -8,7 +8,7 @@ import math
 from collections.abc import Callable, Iterable, Sequence
 from itertools import islice
 
-from outhaul.core.records import Attempt
+from outhaul.core.model import Attempt
 from outhaul.engine.harvests import Harvest, Harvests, PendingResult
 from outhaul.engine.waiting import Changes
 

@@ -3,7 +3,7 @@
 from collections import deque
 from collections.abc import AsyncIterator, Callable, Sequence
 
-from outhaul.core.records import Attempt, Job
+from outhaul.core.model import Attempt, Job
 from outhaul.engine.harvests import PendingResult
 from outhaul.engine.lane import Lane
 from outhaul.engine.waiting import Changes

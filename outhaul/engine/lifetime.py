@@ -7,7 +7,7 @@ from contextlib import AsyncExitStack, asynccontextmanager
 
 from outhaul.backends import open_backend
 from outhaul.backends.base import Context
-from outhaul.core.records import RunState
+from outhaul.core.model import RunState
 from outhaul.engine.controller import Controller
 from outhaul.engine.index import write_index
 from outhaul.engine.step_lock import StepLock

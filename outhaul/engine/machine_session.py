@@ -6,7 +6,7 @@ from typing import Any, TypeVar
 
 from outhaul.backends.base import Backend, Site, SiteError
 from outhaul.core.events import Event
-from outhaul.core.records import Attempt, Job, Machine
+from outhaul.core.model import Attempt, Job, Machine
 from outhaul.engine.harvests import Harvests, PendingResult
 from outhaul.engine.lane import Lane
 from outhaul.engine.lanes import Lanes

@@ -4,7 +4,7 @@ import asyncio
 from collections.abc import Sequence
 
 from outhaul.core.events import Checked, Event, Pause
-from outhaul.core.records import Job
+from outhaul.core.model import Job
 from outhaul.engine.job_loader import JobLoader
 from outhaul.engine.step_lock import StepLock
 from outhaul.errors import describe

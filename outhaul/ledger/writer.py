@@ -7,9 +7,9 @@ from typing import Any
 
 from outhaul.core import reactor
 from outhaul.core.machine_states import loaded
-from outhaul.core.records import Attempt, Demand, Job, Machine, Need, Needs
+from outhaul.core.model import Attempt, Demand, Job, Machine, Need, Needs
 from outhaul.core.state import RunRecord, State
-from outhaul.core.teardown import may_destroy
+from outhaul.core.teardown_rule import may_destroy
 from outhaul.ledger.database import encode, storable
 from outhaul.ledger.handle import ENDED, RunHandle
 from outhaul.records import Shape, decoder

@@ -6,7 +6,7 @@ from contextlib import AsyncExitStack
 
 from outhaul.backends import open_backend
 from outhaul.backends.base import Backend, Context, Site, SiteError
-from outhaul.core.records import FINAL
+from outhaul.core.model import FINAL
 from outhaul.errors import OuthaulError
 from outhaul.ledger.handle import RunHandle
 from outhaul.ledger.views import locate_attempt

@@ -93,7 +93,7 @@ class Preflight:
             require_secrets(step.secrets, secrets, step.place)
         backend = open_backend(target, Context(home, run))
         try:
-            preflight = cls(home, run, plan, target, await backend.survey())
+            preflight = cls(home, run, plan, target, await backend.list_offers())
         finally:
             await backend.close()
         preflight.secrets = secrets

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from outhaul import records
-from outhaul.core.records import Needs
+from outhaul.core.model import Needs
 from outhaul.core.state import RunRecord
 from outhaul.home import write_private
 from outhaul.ledger.database import Ledger, encode

@@ -207,7 +207,7 @@ class Attempt:
     def _stop_clock(self, now: float) -> None:
         self._seconds, self._running_since = self._elapsed(now), None
 
-    def look(self, tree: Sequence[Process], now: float) -> float:
+    def supervise(self, tree: Sequence[Process], now: float) -> float:
         """Do what is due, and say how soon to look again."""
         living = [process for process in tree if not process.dead]
         if self._settling and (self._verdict or not self.frozen):

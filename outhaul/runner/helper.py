@@ -156,7 +156,7 @@ class Helper:
         return folder
 
     def do_destroy(self, epoch: int, run: str, pinned: Sequence[str]) -> None:
-        from .teardown import destroy
+        from .removal import destroy
 
         destroy(self._layout, epoch, run, pinned)
 

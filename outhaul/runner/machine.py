@@ -1,4 +1,4 @@
-"""What this machine has. A survey runs this file by itself, so it imports nothing of the runner's."""
+"""What this machine has. Measuring a host runs this file alone, so it imports nothing of the runner's."""
 
 from __future__ import annotations
 

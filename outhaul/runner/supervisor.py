@@ -319,7 +319,7 @@ class Supervisor:
         before = _cpu_time()
         trees, now = self._shared.trees.scan(), time.monotonic()
         self._shared.kernel_kills.look(now)
-        waits = [self._active[number].look(tree, now) for number, tree in trees.items()]
+        waits = [self._active[number].supervise(tree, now) for number, tree in trees.items()]
         if waits:
             # However many processes there are, watching them takes a small share of one core.
             self._look_within(max(min(waits), min(2.0, 20 * (_cpu_time() - before))))

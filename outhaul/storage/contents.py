@@ -6,11 +6,11 @@ import os
 from collections.abc import Iterable
 
 from outhaul.errors import NewerFormat
-from outhaul.storage.checks import edited
 from outhaul.storage.destinations.base import Destination
 from outhaul.storage.locations import BOOKKEEPING, parents
 from outhaul.storage.manifest import Manifest, NotAManifest
 from outhaul.storage.remote import Entry
+from outhaul.storage.verification import edited
 from outhaul.values import MANIFEST
 
 CLAIM_FORMAT = 1

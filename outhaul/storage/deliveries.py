@@ -57,16 +57,3 @@ def check_delivery(delivery: Delivery) -> None:
     for path in hashes:
         if "/" in path and any(hashes.get(folder) for folder in parents(path)):
             raise UnsafeResult(f"the machine reported {path!r}, which lies under a file")
-
-
-def check_received(file: File, size: int, sha256: str) -> None:
-    check_not_longer(file, size)
-    if size < file.size:
-        raise ChecksumMismatch(f"only {size:,} of the {file.size:,} bytes of {file.path!r} arrived")
-    if sha256 != file.sha256:
-        raise ChecksumMismatch(f"{file.path!r} arrived with another SHA-256 than it had on the machine")
-
-
-def check_not_longer(file: File, size: int) -> None:
-    if size > file.size:
-        raise UnsafeResult(f"the machine sent more of {file.path!r} than the {file.size:,} bytes it declared")

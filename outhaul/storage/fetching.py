@@ -7,10 +7,11 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 
 from outhaul.records import File
-from outhaul.storage.deliveries import Fetcher, check_not_longer, check_received
+from outhaul.storage.deliveries import Fetcher
 from outhaul.storage.destinations.base import Writer
 from outhaul.storage.errors import UnsafeResult
 from outhaul.storage.staging import StagedResult, advance, clear, mode_of
+from outhaul.storage.verification import check_not_longer, verify_size_and_hash
 
 SMALL_FILE = 256 << 10
 BATCH_BYTES = 8 << 20
@@ -44,7 +45,7 @@ async def fetch(results: Sequence[StagedResult], fetcher: Fetcher) -> None:
 def check_small_files(staged: StagedResult) -> None:
     for file, data in staged.received:
         if file.size:
-            check_received(file, len(data), hashlib.sha256(data).hexdigest())
+            verify_size_and_hash(file, len(data), hashlib.sha256(data).hexdigest())
 
 
 def _stage(staged: StagedResult) -> None:
@@ -139,7 +140,7 @@ class _Sink:
 
     async def finish(self, size: int) -> None:
         await asyncio.gather(*self._under_way)
-        check_received(self._file, size, self._digest.hexdigest())
+        verify_size_and_hash(self._file, size, self._digest.hexdigest())
         await self._in_writing_thread(lambda writer: writer.finish())
 
     async def close(self) -> None:

@@ -8,10 +8,10 @@ from typing import TypeVar
 from outhaul.errors import OuthaulError
 from outhaul.records import Source
 from outhaul.storage import history
-from outhaul.storage.checks import differences
 from outhaul.storage.destinations import open_destination
 from outhaul.storage.locations import locate
 from outhaul.storage.manifest import Manifest, NotAManifest
+from outhaul.storage.verification import differences
 from outhaul.values import MANIFEST, STDERR, STDOUT
 
 T = TypeVar("T")

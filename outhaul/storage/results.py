@@ -27,7 +27,7 @@ from outhaul.storage.linking import CAN_LINK, Linker
 from outhaul.storage.locations import BOOKKEEPING, escape, parents
 from outhaul.storage.locks import LEASE_SECONDS, Locks
 from outhaul.storage.manifest import Manifest
-from outhaul.storage.promotion import displaced, promote
+from outhaul.storage.publishing import displaced, publish
 from outhaul.storage.reader import ResultReader
 from outhaul.storage.staging import StagedResult, advance, clear
 from outhaul.values import MANIFEST
@@ -169,7 +169,7 @@ class ResultStore(ResultReader):
                     if closings != self._closings:
                         raise DestinationError("the run let go of its results during the delivery")
                     self._check_hold()
-                    remarks = promote(chosen, self._destination, self._locks.check_leases, self.kept)
+                    remarks = publish(chosen, self._destination, self._locks.check_leases, self.kept)
                     self.require_present()
                 except Exception as error:
                     for staged in chosen:
@@ -296,7 +296,7 @@ class ResultStore(ResultReader):
             yield
 
     def close(self) -> None:
-        """Wait for promotions under way, remove what this run staged, and let go of its locks."""
+        """Wait for results that are being published, remove what this run staged, and let go of its locks."""
         with self._idle:
             self._closings += 1
             self._idle.wait_for(lambda: not self._busy)

@@ -35,7 +35,7 @@ class Driver:
         await self.backend.close()
 
     async def offers(self):
-        return [found for found in await self.backend.survey() if isinstance(found, Offer)]
+        return [found for found in await self.backend.list_offers() if isinstance(found, Offer)]
 
     def site(self, number=1, offer="on-demand", cores=2):
         machine, offer = f"{self.run}-m{number}", Offer(offer, Shape(cores, 1 << 30))

@@ -15,9 +15,9 @@ from tests.runner.rig import make_spec
 
 def test_the_offer_has_the_slots_asked_for_and_the_visible_gpus(tmp_path):
     context = Context(Home(tmp_path), "run", environment={"CUDA_VISIBLE_DEVICES": "0,1"})
-    (offer,) = asyncio.run(open_backend(LocalTarget(slots=500), context).survey())
+    (offer,) = asyncio.run(open_backend(LocalTarget(slots=500), context).list_offers())
     assert (offer.shape.cores, offer.shape.gpus, offer.static) == (500, 2, True)
-    (offer,) = asyncio.run(open_backend(LocalTarget(), context).survey())
+    (offer,) = asyncio.run(open_backend(LocalTarget(), context).list_offers())
     assert 1 <= offer.shape.cores <= os.cpu_count()
 
 
@@ -27,7 +27,7 @@ def test_a_local_job_inherits_the_environment_of_the_run_and_not_of_the_process(
 
     async def run():
         backend = open_backend(LocalTarget(), context)
-        site = backend.site("run-1", (await backend.survey())[0], {}, print)
+        site = backend.site("run-1", (await backend.list_offers())[0], {}, print)
         try:
             await site.provision([])
             await site.submit([make_spec(1, 'echo "$OF_THE_RUN${OF_THE_PROCESS-}"')])

@@ -30,7 +30,7 @@ class Guard(NamedTuple):
 
 GUARDS = {
     "teardown-rule": Guard(
-        "outhaul/core/teardown.py",
+        "outhaul/core/teardown_rule.py",
         " and all(state in SETTLED for state in attempt_states)",
         "",
         "tests/backends/vm/test_runs.py::"
@@ -43,7 +43,7 @@ GUARDS = {
         "tests/simulation/test_histories.py::test_the_promises_hold_through_every_kind_of_fault",
     ),
     "checksum": Guard(
-        "outhaul/storage/deliveries.py",
+        "outhaul/storage/verification.py",
         "if sha256 != file.sha256:",
         "if False:",
         "tests/storage/test_delivery.py::test_one_flipped_byte_is_caught_and_spoils_only_its_own_result",

@@ -4,7 +4,7 @@ from copy import deepcopy
 
 from outhaul.core import events, reactor
 from outhaul.core.machine_states import loaded
-from outhaul.core.records import Attempt, Job, Machine, Needs
+from outhaul.core.model import Attempt, Job, Machine, Needs
 from outhaul.core.state import RunRecord
 from outhaul.records import Ended, Frozen, Shape, Started
 from outhaul.values import Offer

@@ -3,7 +3,7 @@
 from collections import Counter
 
 from outhaul.core.machine_states import ATTENDED, DESTROYED, OPEN, SERVING
-from outhaul.core.records import ACTIVE, FINAL, OCCUPYING, SETTLED
+from outhaul.core.model import ACTIVE, FINAL, OCCUPYING, SETTLED
 
 
 def check_invariants(state):

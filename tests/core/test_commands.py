@@ -2,7 +2,7 @@ import pytest
 
 from outhaul.core import events
 from outhaul.core.machine_states import OPEN
-from outhaul.core.records import Need, Needs
+from outhaul.core.model import Need, Needs
 from outhaul.records import Frozen
 from tests.core.driver import CHECKPOINTING, Core, host, pool, running
 

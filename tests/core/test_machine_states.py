@@ -6,7 +6,7 @@ import pytest
 
 from outhaul.core import events
 from outhaul.core.machine_states import ATTENDED, DESTROYED, PUBLIC, TRANSITIONS, MachineState, loaded
-from outhaul.core.records import JobState
+from outhaul.core.model import JobState
 from tests.core.driver import pool, running
 
 ARCHITECTURE = (Path(__file__).parents[2] / "docs/architecture.md").read_text()

@@ -1,7 +1,7 @@
 import pytest
 
 from outhaul.core import events
-from outhaul.core.records import Needs
+from outhaul.core.model import Needs
 from tests.core.driver import PLAIN, Core, batch, host, running
 
 

@@ -1,7 +1,7 @@
 import pytest
 
 from outhaul.core import events
-from outhaul.core.records import Need, Needs
+from outhaul.core.model import Need, Needs
 from outhaul.core.supply import FALLBACK_WAIT, TRIES, UNSTEADY_SECONDS
 from outhaul.records import Ended
 from tests.core.driver import CHECKPOINTING, PLAIN, Core, host, pool, running

@@ -3,7 +3,7 @@ import pytest
 from outhaul.core import events
 from outhaul.core.machines import TEARDOWN_RETRY_SECONDS
 from outhaul.core.state import UNDELIVERED_LIMIT
-from outhaul.core.teardown import may_destroy
+from outhaul.core.teardown_rule import may_destroy
 from tests.core.driver import Core, host, pool, running
 
 

@@ -7,7 +7,7 @@ from threading import Barrier
 
 import pytest
 
-from outhaul.core.records import Needs
+from outhaul.core.model import Needs
 from outhaul.errors import NewerFormat
 from outhaul.home import Home
 from outhaul.ledger import database

@@ -2,7 +2,7 @@ import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
 
-from outhaul.core.records import Needs
+from outhaul.core.model import Needs
 from outhaul.ledger.locks import ControllerLock, has_controller
 from tests.ledger.runs import write_run
 

@@ -1,6 +1,6 @@
 import pytest
 
-from outhaul.core.records import Needs
+from outhaul.core.model import Needs
 from outhaul.ledger.writer import stored_offers
 from outhaul.records import Shape
 from outhaul.values import Offer

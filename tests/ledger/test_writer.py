@@ -1,7 +1,7 @@
 import pytest
 
 from outhaul.core import events, reactor
-from outhaul.core.records import Need, Needs
+from outhaul.core.model import Need, Needs
 from outhaul.ledger.database import Ledger, LedgerError
 from outhaul.ledger.draft import Row, RunDraft
 from outhaul.ledger.handle import RunHandle

@@ -36,7 +36,7 @@ class Backend(base.Backend):
         self.controller, self.world, self.epoch = controller, controller.world, epoch
         self.sites = []
 
-    async def survey(self):
+    async def list_offers(self):
         return self.world.scenario.offers
 
     def intend(self, machine, offer):

@@ -32,7 +32,7 @@ _LARGE = 41
 @contextmanager
 def connected_to(world):
     """Give the product the world's time, chance and target, and have it show what it stores and publishes."""
-    handle, store, promote = reactor.handle, RunWriter.store, results.promote
+    handle, store, publish = reactor.handle, RunWriter.store, results.publish
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(clock, "_clock", SimpleNamespace(read=lambda: world.controller.process.clock.read()))
         patch.setattr(engine, "time", SimpleNamespace(time=lambda: world.now))
@@ -46,7 +46,7 @@ def connected_to(world):
         patch.setattr(
             RunWriter, "store", lambda *given, **named: world.controller.store(store, *given, **named)
         )
-        patch.setattr(results, "promote", lambda *given: world.controller.promote(promote, *given))
+        patch.setattr(results, "publish", lambda *given: world.controller.publish(publish, *given))
         try:
             yield
         finally:
@@ -169,11 +169,11 @@ class Controller:
             if type(decision) is events.Send:
                 promises.before_send(self.world.hosts[decision.machine.id], decision.attempts)
 
-    def promote(self, promote, batch, *rest):
+    def publish(self, publish, batch, *rest):
         world = self.world
         if world.destination_full:
             raise OSError(errno.ENOSPC, "No space left on device")
-        remarks = promote(batch, *rest)
+        remarks = publish(batch, *rest)
         try:
             for staged in batch:
                 if not staged.error:
@@ -181,5 +181,5 @@ class Controller:
         except Exception as error:
             # The store would take it for a failed delivery.
             world.fail(error)
-        self.may_crash("crash between promoting and recording")
+        self.may_crash("crash between publishing and recording")
         return remarks

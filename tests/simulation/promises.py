@@ -4,7 +4,7 @@ from collections import defaultdict
 
 from outhaul.core import events
 from outhaul.core.machine_states import STUCK
-from outhaul.core.records import FINAL
+from outhaul.core.model import FINAL
 from outhaul.records import Ended
 from outhaul.values import MANIFEST, STDOUT
 from tests.simulation.host import Contents, Task
@@ -192,7 +192,7 @@ class Promises:
             raise AssertionError(f"{folder} was published with a damaged file") from None
         if not folder.startswith("."):
             assert _index(folder) == job, f"the files of job {job} went to {folder}"
-            assert outcome == "succeeded", f"attempt {attempt} was promoted, and it is {outcome}"
+            assert outcome == "succeeded", f"attempt {attempt} was published, and it is {outcome}"
             assert self._final.get(job) != "succeeded", f"job {job} got a second result"
             self._check_is_current(job, attempt)
             self.world.results[job] = attempt
@@ -202,7 +202,7 @@ class Promises:
     def _check_is_current(self, job, attempt):
         ((current,),) = self.handle.ledger.rows("SELECT current FROM jobs WHERE job = ?", job)
         discarded = any(task.id == attempt and task.host.id in self._discarded for task in self._tasks[job])
-        assert current == attempt or discarded, f"attempt {attempt} was promoted after its job had moved on"
+        assert current == attempt or discarded, f"attempt {attempt} was published after its job had moved on"
 
     def after_store(self, happened, changes, launched):
         for event in happened:

@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from outhaul.core.records import Need, Needs
+from outhaul.core.model import Need, Needs
 from outhaul.engine.controller import REQUEST_POLL, TICK
 from outhaul.engine.pacing import DOUBLING, ENDLESS_FROM, NODE_LIMIT, SMALL_RUN
 from outhaul.records import Shape
@@ -20,7 +20,7 @@ _PACES = (
 CHANCES = {
     "crash before store": 0.02,
     "crash between store and act": 0.02,
-    "crash between promoting and recording": 0.08,
+    "crash between publishing and recording": 0.08,
     "crash during a cloud call": 0.15,
     "crash at any time": 0.08,
     "sleep": 0.1,

@@ -3,7 +3,7 @@ from random import Random
 import pytest
 
 from outhaul.core import budget, commands, sleep, supply
-from outhaul.core.records import FINAL
+from outhaul.core.model import FINAL
 from outhaul.engine.machine_session import MachineSession
 from outhaul.ledger import writer
 from outhaul.storage import fetching
@@ -91,7 +91,7 @@ def without_the_cores_allowance_for_a_sleep(patch):
 
 
 def without_the_checksum(patch):
-    patch.setattr(fetching, "check_received", lambda file, size, sha256: None)
+    patch.setattr(fetching, "verify_size_and_hash", lambda file, size, sha256: None)
 
 
 def without_waiting_for_a_silent_machines_deliveries(patch):

@@ -36,7 +36,7 @@ class BatchBackend(Backend):
     def _monitors(self) -> Monitors:
         return Monitors(self._account.batch, self._target.poll)
 
-    async def survey(self) -> Sequence[Offer | Notice]:
+    async def list_offers(self) -> Sequence[Offer | Notice]:
         target = self._target
         size = None if target.pool else node_size(target, target.vm_size or "")
         pool = await self._reach(target.pool)

@@ -19,7 +19,7 @@ from outhaul.backends.azure_batch.monitor import Monitor
 from outhaul.backends.azure_batch.responses import log_tail
 from outhaul.backends.azure_batch.scaling import PoolNeed, Scaler, need_of
 from outhaul.backends.azure_batch.states import Status
-from outhaul.backends.base import Billing, Gone, Rejoined, Report, SiteError, Steered
+from outhaul.backends.base import Billing, Gone, OutsideCommand, Rejoined, Report, SiteError
 from outhaul.records import Notice
 from outhaul.runner.azure_batch import protocol as layout
 from outhaul.spec.targets import AzureBatchTarget
@@ -136,7 +136,7 @@ class Follower:
         if status != monitor.status:
             self._pace.wake()
             return True
-        self._steer(status)
+        self._report_commands(status)
         if monitor.trouble:
             self._say(f"{monitor.trouble}; still trying")
         self._bill(slept)
@@ -172,16 +172,16 @@ class Follower:
                     "to reach storage. `outhaul down --discard` gives up what it holds"
                 )
 
-    def _steer(self, status: Status) -> None:
+    def _report_commands(self, status: Status) -> None:
         state = "cancelled" if status.state == "cancelling" else status.state
         if state == self._told:
             return
         if state == "cancelled":
-            self._emit([Steered("cancel", status.reason)])
+            self._emit([OutsideCommand("cancel", status.reason)])
         elif state == "paused":
-            self._emit([Steered("pause", status.reason)])
+            self._emit([OutsideCommand("pause", status.reason)])
         elif not self._enabling:
-            self._emit([Steered("resume", "someone enabled the Batch job")])
+            self._emit([OutsideCommand("resume", "someone enabled the Batch job")])
         self._told, self._enabling = state, False
         self._scaling_pace.wake()
 

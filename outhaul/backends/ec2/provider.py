@@ -37,7 +37,7 @@ class Ec2Provider(Provider):
         account = self._client.call("get_caller_identity", service="sts")["Account"]
         return f"AWS account {account}, {self._client.region}"
 
-    def survey(self) -> Shape:
+    def check_settings(self) -> Shape:
         return self._choices.shape
 
     def prepare(self, owner: Owner, *, spot: bool) -> dict[str, Any]:

@@ -57,7 +57,7 @@ class OpenStackProvider(Provider):
             )
             return f"project {cloud.current_project_id}, {compute.region_name}"
 
-    def survey(self) -> Shape:
+    def check_settings(self) -> Shape:
         return self._choices.shape
 
     def prepare(self, owner: Owner, *, spot: bool) -> dict[str, Any]:

@@ -6,8 +6,8 @@ from functools import partial
 
 from outhaul.backends.base import Damaged, SiteError
 from outhaul.backends.runner_site.codec import text
-from outhaul.backends.runner_site.helpers import Declined, Helpers, Retries, answer
-from outhaul.backends.runner_site.line import BROKEN, OPENING_TIME, Line
+from outhaul.backends.runner_site.dialer import BROKEN, OPENING_TIME, Line
+from outhaul.backends.runner_site.helper_pool import Declined, HelperPool, Retries, answer
 from outhaul.runner import wire
 from outhaul.values import FileRef
 
@@ -23,7 +23,7 @@ def _damaged(reference: FileRef, problem: object) -> Damaged:
     return Damaged(f"cannot read {reference.file.path} on the machine: {text(problem)}")
 
 
-async def read(helpers: Helpers, files: Sequence[FileRef]) -> list[bytes | Exception]:
+async def read(helpers: HelperPool, files: Sequence[FileRef]) -> list[bytes | Exception]:
     helpers.require_open()
     contents: list[bytes | Exception] = [b""] * len(files)
     batches: list[list[int]] = []
@@ -60,7 +60,7 @@ async def _read(files: Sequence[FileRef], line: Line) -> list[bytes | Exception]
     return contents
 
 
-async def stream(helpers: Helpers, reference: FileRef) -> AsyncIterator[bytes]:
+async def stream(helpers: HelperPool, reference: FileRef) -> AsyncIterator[bytes]:
     """After an outage, it goes on from where it was."""
     offset = 0
     retries = Retries(helpers.link)
@@ -87,7 +87,7 @@ async def stream(helpers: Helpers, reference: FileRef) -> AsyncIterator[bytes]:
             await retries.after(error)
 
 
-async def check(helpers: Helpers, files: Sequence[FileRef]) -> None:
+async def check(helpers: HelperPool, files: Sequence[FileRef]) -> None:
     wanted = [(*_name(reference), reference.file.sha256) for reference in files]
     for start in range(0, len(wanted), _FILES_IN_A_REQUEST):
         problem = await helpers.call("large", "check", wanted[start : start + _FILES_IN_A_REQUEST])
@@ -95,7 +95,7 @@ async def check(helpers: Helpers, files: Sequence[FileRef]) -> None:
             raise Damaged(f"the machine's copy is damaged: {text(str(problem))}")
 
 
-async def tail(helpers: Helpers, attempt: int, log: str, offset: int) -> bytes:
+async def tail(helpers: HelperPool, attempt: int, log: str, offset: int) -> bytes:
     async def work(line: Line) -> bytes:
         line.send(("tail", attempt, log, offset))
         async with asyncio.timeout(OPENING_TIME):

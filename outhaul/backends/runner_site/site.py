@@ -11,9 +11,9 @@ from typing import Any
 from outhaul.backends.base import Context, Gone, Report, SetupFailed, Silent, Site, SiteError
 from outhaul.backends.runner_site import downloads
 from outhaul.backends.runner_site.codec import encode_for_version_1, text
-from outhaul.backends.runner_site.helpers import Declined, Helpers
-from outhaul.backends.runner_site.line import Dialer
-from outhaul.backends.runner_site.link import Link
+from outhaul.backends.runner_site.daemon_link import DaemonLink
+from outhaul.backends.runner_site.dialer import Dialer
+from outhaul.backends.runner_site.helper_pool import Declined, HelperPool
 from outhaul.backends.runner_site.transport import Transport
 from outhaul.backends.runner_site.uploads import Uploads
 from outhaul.records import AttemptSpec, Ended, Frozen, Snapshot, Started, encode
@@ -73,8 +73,8 @@ class RunnerSite(Site):
             "spot_url": watch_spot_url,
         }
         self._dialer = Dialer(transport, python, root, machine)
-        self._link: Link | None = None
-        self._helpers = Helpers(self._dialer)
+        self._link: DaemonLink | None = None
+        self._helpers = HelperPool(self._dialer)
         self._uploads = Uploads(self._helpers)
         self._staging = asyncio.Lock()
         self._ours: set[int] = set()
@@ -97,8 +97,8 @@ class RunnerSite(Site):
         self._ours.update(attempts)
         self._arrived.update(attempts)
         self._reports, self._watch_over = [], False
-        self._link = link = Link(self._dialer, self._hello, self._take, self._silence)
-        self._helpers = Helpers(self._dialer, link)
+        self._link = link = DaemonLink(self._dialer, self._hello, self._take, self._silence)
+        self._helpers = HelperPool(self._dialer, link)
         self._uploads = Uploads(self._helpers)
         try:
             # With jobs at stake, a short outage is worth waiting out.
@@ -270,7 +270,7 @@ class RunnerSite(Site):
         return free if type(free) is int else math.inf
 
     async def _submit(
-        self, link: Link, specs: list[AttemptSpec], refused: dict[int, str]
+        self, link: DaemonLink, specs: list[AttemptSpec], refused: dict[int, str]
     ) -> list[AttemptSpec]:
         """Return the attempts to send again, because the machine had dropped an input."""
         sources = {
@@ -302,7 +302,7 @@ class RunnerSite(Site):
         return [spec for spec in specs if spec.attempt in lacking]
 
 
-async def _queue(link: Link, specs: Sequence[AttemptSpec]) -> Any:
+async def _queue(link: DaemonLink, specs: Sequence[AttemptSpec]) -> Any:
     """A runner of version 1 knows only `submit`, and later ones only `queue`."""
     named = encode(specs)
     answer = await link.ask("queue", named)

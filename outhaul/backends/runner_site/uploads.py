@@ -5,8 +5,8 @@ import hashlib
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from functools import partial
 
-from outhaul.backends.runner_site.helpers import Declined, Helpers, answer
-from outhaul.backends.runner_site.line import Line
+from outhaul.backends.runner_site.dialer import Line
+from outhaul.backends.runner_site.helper_pool import Declined, HelperPool, answer
 from outhaul.errors import describe
 from outhaul.runner import wire
 from outhaul.storage.errors import SourceError
@@ -20,7 +20,7 @@ _MOST_REMEMBERED = 50_000
 
 
 class Uploads:
-    def __init__(self, helpers: Helpers) -> None:
+    def __init__(self, helpers: HelperPool) -> None:
         self._helpers = helpers
         self._stored: set[str] = set()
         self._turn = asyncio.Lock()

@@ -63,8 +63,8 @@ class SshBackend(Backend):
         private_key = target.private_key.get_secret_value() if target.private_key else None
         self._login = Login(target.ssh_config, private_key, target.host_keys)
 
-    async def survey(self) -> Sequence[Offer | Notice]:
-        found = await asyncio.gather(*map(self._survey_host, self._target.hosts))
+    async def list_offers(self) -> Sequence[Offer | Notice]:
+        found = await asyncio.gather(*map(self._measure_host, self._target.hosts))
         problems = [each for each in found if isinstance(each, str)]
         if len(problems) == len(found):
             raise BadInput("no host can be used", place="target.hosts", remedy="\n".join(problems))
@@ -75,7 +75,7 @@ class SshBackend(Backend):
     ) -> Site:
         return HostSite(self._login, self._target, self._context, machine, offer, record, save)
 
-    async def _survey_host(self, host: str) -> Offer | str:
+    async def _measure_host(self, host: str) -> Offer | str:
         transport = SshTransport(partial(self._login.connect, host))
         try:
             shape = await retry(lambda: measure(transport, self._target.python), backoff([1.0], patience=0))

@@ -8,7 +8,7 @@ from outhaul.backends.base import Backend, Context, Resource, Site, SiteError, u
 from outhaul.backends.ssh.connect import Login, new_key
 from outhaul.backends.vm import user_data
 from outhaul.backends.vm.cloud import Cloud
-from outhaul.backends.vm.instance import FORMAT, Instance, check_account
+from outhaul.backends.vm.lifecycle import FORMAT, Instance, check_account
 from outhaul.backends.vm.provider import Owner, Provider
 from outhaul.backends.vm.site import VmSite, power_off_after
 from outhaul.errors import BadInput
@@ -35,12 +35,12 @@ class VmBackend(Backend):
         """What the cloud sells, given what a plain VM would be."""
         return [on_demand]
 
-    async def survey(self) -> Sequence[Offer]:
+    async def list_offers(self) -> Sequence[Offer]:
         target = self._target
         self._check_user_data()
         try:
             await self._cloud.account()
-            nominal = await self._cloud.ask(self._provider.survey)
+            nominal = await self._cloud.ask(self._provider.check_settings)
             if target.jump_host:
                 (await self._login.connect_along(target.jump_host)).close()
         except SiteError as error:

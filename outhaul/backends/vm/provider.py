@@ -75,7 +75,7 @@ class Provider(ABC):
         """Names the account and region. What another account cannot see may still exist."""
 
     @abstractmethod
-    def survey(self) -> Shape:
+    def check_settings(self) -> Shape:
         """Check the settings against the cloud, and give a VM's nominal size."""
 
     @abstractmethod

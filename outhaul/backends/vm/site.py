@@ -12,7 +12,7 @@ from outhaul.backends.ssh.connect import Connection, Login, connect_pinned
 from outhaul.backends.ssh.transport import SshTransport
 from outhaul.backends.vm import user_data
 from outhaul.backends.vm.cloud import Cloud
-from outhaul.backends.vm.instance import Instance
+from outhaul.backends.vm.lifecycle import Instance
 from outhaul.backends.vm.provider import Busy, Status
 from outhaul.backends.vm.setup import look_at_setup
 from outhaul.errors import OuthaulError, describe

@@ -53,7 +53,7 @@ class Lab:
         """Leaving it is like the controller's death: nothing is torn down."""
         backend = self.backend(**settings)
         try:
-            offer, *_ = await backend.survey()
+            offer, *_ = await backend.list_offers()
             self.record = self.record or backend.intend("m1", offer)
             controller = Controller(backend, backend.site("m1", offer, self.record, None))
             watching = asyncio.create_task(controller.watch())

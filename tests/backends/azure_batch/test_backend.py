@@ -1,4 +1,4 @@
-"""Settings, sizes, the survey, and finding what is ours."""
+"""Settings, sizes, offers, and finding what is ours."""
 
 import base64
 
@@ -77,9 +77,9 @@ def test_a_job_takes_slots_for_its_largest_share_of_a_node():
 
 
 @pytest.mark.slow
-async def test_the_survey_offers_the_whole_pool_and_creates_nothing(lab):
+async def test_it_offers_the_whole_pool_and_creates_nothing(lab):
     backend = lab.backend(max_machines=9, price_per_hour=0.1)
-    assert await backend.survey() == [
+    assert await backend.list_offers() == [
         Offer(
             "Standard_D2s_v5",
             Shape(2, usable_memory(8 * GIB)),
@@ -115,7 +115,7 @@ async def test_a_target_that_cannot_work_is_bad_input(lab, settings, place, word
     lab.bed.add_pool("empty", 0)
     backend = lab.backend(**settings)
     with pytest.raises(BadInput, match=words) as caught:
-        await backend.survey()
+        await backend.list_offers()
     await backend.close()
     assert caught.value.place == place
     assert WRONG_KEY not in str(caught.value)

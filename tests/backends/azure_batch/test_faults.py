@@ -6,7 +6,7 @@ import time
 
 import pytest
 
-from outhaul.backends.base import Gone, NoCapacity, SiteError, SiteGone, Steered, Unusable
+from outhaul.backends.base import Gone, NoCapacity, OutsideCommand, SiteError, SiteGone, Unusable
 from outhaul.records import Ended, Notice
 from outhaul.runner.azure_batch.protocol import JOURNALS
 from tests.backends.azure_batch.harness import make_spec
@@ -33,7 +33,7 @@ async def test_a_job_that_someone_ends_is_cancelling_then_cancelled_and_storage_
         await controller.site.submit([lab.gated(3)])
         lab.bed.call(lab.batch.transitions.clear)
         await lab.do(operation)
-        await controller.report(Steered)
+        await controller.report(OutsideCommand)
         controller.site.signal([2, 3], "cancel")
         await polls(lab, 3)
         assert controller.of(Ended) == [done]
@@ -41,7 +41,7 @@ async def test_a_job_that_someone_ends_is_cancelling_then_cancelled_and_storage_
         assert [(end.outcome, end.reason) for end in await controller.ends(2, 3)] == [
             ("cancelled", reason)
         ] * 2
-        assert controller.of(Steered) == [Steered("cancel", reason)]
+        assert controller.of(OutsideCommand) == [OutsideCommand("cancel", reason)]
         assert (await controller.files(done))["out.txt"] == b"step/1\n"
         await controller.site.destroy()
     assert lab.bed.leftovers() == []
@@ -55,7 +55,7 @@ async def test_what_reached_storage_is_reported_before_a_deletion_that_happened_
     await eventually(lambda: not lab.batch.jobs)
     async with lab.controller([1, 2]) as controller:
         await controller.ends(1, 2)
-        assert [report[:2] for report in controller.of(Ended | Steered)] == [
+        assert [report[:2] for report in controller.of(Ended | OutsideCommand)] == [
             (1, "succeeded"),
             ("cancel", "someone deleted the Batch job"),
             (2, "cancelled"),
@@ -68,10 +68,10 @@ async def test_a_disabled_job_is_paused_at_no_cost_and_enabling_it_resumes(lab):
         await controller.start(lab.gated(1))
         await lab.do("disable_job", {"disableTasks": "requeue"})
         assert await controller.outcomes(1) == ["interrupted"]
-        assert controller.of(Steered | Ended)[0].action == "pause"
+        assert controller.of(OutsideCommand | Ended)[0].action == "pause"
         await eventually(lambda: lab.job.wire["state"] == "disabled")
         await lab.do("enable_job")
-        await controller.report(Steered, action="resume")
+        await controller.report(OutsideCommand, action="resume")
 
 
 @pytest.mark.parametrize("restart", [False, True])
@@ -85,7 +85,7 @@ async def test_resuming_gets_a_disabled_job_going_again(lab, restart):
     if restart:
         async with lab.controller([1]) as controller:
             assert (await controller.run(make_spec(2)))[0].outcome == "succeeded"
-            assert controller.of(Steered) == []
+            assert controller.of(OutsideCommand) == []
 
 
 @pytest.mark.parametrize(
@@ -114,7 +114,7 @@ async def test_errors_from_batch_are_named_and_change_no_state(lab):
             fault.clear()
         lab.open_gate()
         assert await controller.outcomes(1) == ["succeeded"]
-        assert controller.of(Steered | Unusable | Gone) == []
+        assert controller.of(OutsideCommand | Unusable | Gone) == []
 
 
 async def test_throttling_of_every_call_fails_no_job(lab):

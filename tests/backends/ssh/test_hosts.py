@@ -17,21 +17,21 @@ from tests.testbed.ssh import WORKDIR
 pytestmark = pytest.mark.slow
 
 
-async def test_survey_measures_the_hosts_and_names_those_that_it_cannot_use(ssh, tmp_path):
-    async def survey(**settings):
-        return await Driver(ssh.target, tmp_path, **settings).backend.survey()
+async def test_listing_offers_measures_the_hosts_and_names_those_that_it_cannot_use(ssh, tmp_path):
+    async def list_offers(**settings):
+        return await Driver(ssh.target, tmp_path, **settings).backend.list_offers()
 
-    first, second = await survey()
+    first, second = await list_offers()
     assert (first.name, second.name, first.static) == ("node1", "node2", True)
     assert 1 <= first.shape.cores <= os.cpu_count()
     assert first.shape.memory > 1 << 28
     assert not ssh.vms[0].path(WORKDIR).exists()
 
     with pytest.raises(BadInput, match=r"node1: .*python9.*\nnode2: .*python9"):
-        await survey(python="python9")
+        await list_offers(python="python9")
 
     ssh.hosts["node2"].set_host_key(new_key()[0])
-    offer, notice = await survey(slots=7)
+    offer, notice = await list_offers(slots=7)
     assert offer.shape.cores == 7
     assert isinstance(notice, Notice)
     assert "node2: its host key has changed" in notice.text

@@ -66,7 +66,7 @@ def test_settings_that_cannot_work_are_refused(settings):
         ({"profile": "absent-profile"}, "target"),
     ],
 )
-async def test_survey_names_the_setting_that_is_wrong(ec2, tmp_path, settings, place):
+async def test_listing_offers_names_the_setting_that_is_wrong(ec2, tmp_path, settings, place):
     with pytest.raises(BadInput) as caught:
         await offers(ec2, tmp_path, **settings)
     assert caught.value.place == place
@@ -74,7 +74,7 @@ async def test_survey_names_the_setting_that_is_wrong(ec2, tmp_path, settings, p
 
 
 @slow
-async def test_survey_refuses_wrong_credentials(ec2, tmp_path):
+async def test_listing_offers_refuses_wrong_credentials(ec2, tmp_path):
     ec2.faults.status = 401
     with pytest.raises(BadInput, match=r"AuthFailure(.|\n)*credentials"):
         await offers(ec2, tmp_path)

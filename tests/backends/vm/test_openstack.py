@@ -18,7 +18,7 @@ pytestmark = pytest.mark.slow
         ({"cloud": "absent"}, "target.cloud"),
     ],
 )
-async def test_survey_names_the_setting_that_is_wrong(openstack, tmp_path, settings, message):
+async def test_listing_offers_names_the_setting_that_is_wrong(openstack, tmp_path, settings, message):
     with pytest.raises(BadInput, match=message):
         async with Driver(openstack.target, tmp_path, **settings) as driver:
             await driver.offers()

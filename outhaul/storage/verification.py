@@ -1,4 +1,4 @@
-"""Comparing a stored result with its manifest."""
+"""Checking files against their size and SHA-256: as they arrive from a machine, and once they are stored."""
 
 import hashlib
 import stat
@@ -8,13 +8,26 @@ from outhaul.records import File
 from outhaul.runner.wire import EMPTY_SHA256
 from outhaul.storage.destinations.base import Destination
 from outhaul.storage.destinations.folder import Folder
-from outhaul.storage.errors import cause
+from outhaul.storage.errors import ChecksumMismatch, UnsafeResult, cause
 from outhaul.storage.manifest import Manifest
 from outhaul.storage.remote import CHUNK
 from outhaul.storage.sources import measure
 
 _MISSING = "is missing"
 _ALTERED = "has other content"
+
+
+def verify_size_and_hash(file: File, size: int, sha256: str) -> None:
+    check_not_longer(file, size)
+    if size < file.size:
+        raise ChecksumMismatch(f"only {size:,} of the {file.size:,} bytes of {file.path!r} arrived")
+    if sha256 != file.sha256:
+        raise ChecksumMismatch(f"{file.path!r} arrived with another SHA-256 than it had on the machine")
+
+
+def check_not_longer(file: File, size: int) -> None:
+    if size > file.size:
+        raise UnsafeResult(f"the machine sent more of {file.path!r} than the {file.size:,} bytes it declared")
 
 
 def differences(destination: Destination, folder: str, manifest: Manifest, *, full: bool) -> Iterator[str]:

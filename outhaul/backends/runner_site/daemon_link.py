@@ -9,7 +9,7 @@ from typing import Any
 from outhaul import clock
 from outhaul.backends.base import Report, Silent, SiteError
 from outhaul.backends.runner_site.codec import decode_report, text
-from outhaul.backends.runner_site.line import BROKEN, OPENING_TIME, Dialer, Line, why_broken
+from outhaul.backends.runner_site.dialer import BROKEN, OPENING_TIME, Dialer, Line, why_broken
 from outhaul.records import Notice
 from outhaul.retry import FOR_EVER, backoff, retry
 from outhaul.runner.wire import Garbled
@@ -26,7 +26,7 @@ class _Final(Exception):
     """Connecting again would not help."""
 
 
-class Link:
+class DaemonLink:
     """Each request is sent again, in order, on every new connection until it has been answered."""
 
     def __init__(

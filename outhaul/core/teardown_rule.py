@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable
 
-from outhaul.core.records import SETTLED
+from outhaul.core.model import SETTLED
 
 
 def may_destroy(machine_state: str, attempt_states: Iterable[str]) -> bool:

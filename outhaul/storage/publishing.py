@@ -19,7 +19,7 @@ from outhaul.storage.staging import StagedResult, advance
 from outhaul.values import MANIFEST
 
 
-def promote(
+def publish(
     batch: Sequence[StagedResult], destination: Destination, check_lock: Callable[[], None], kept: int
 ) -> list[Remark]:
     """Publish staged results for different folders. Each ends up durable in its folder, or with an error.

@@ -8,8 +8,8 @@ from typing import Any, Literal, TypeVar
 from outhaul import clock
 from outhaul.backends.base import SiteError
 from outhaul.backends.runner_site.codec import text
-from outhaul.backends.runner_site.line import BROKEN, Dialer, Line, why_broken
-from outhaul.backends.runner_site.link import RECONNECT_WAITS, Link
+from outhaul.backends.runner_site.daemon_link import RECONNECT_WAITS, DaemonLink
+from outhaul.backends.runner_site.dialer import BROKEN, Dialer, Line, why_broken
 from outhaul.retry import backoff
 
 T = TypeVar("T")
@@ -33,7 +33,7 @@ async def answer(line: Line) -> Any:
 class Retries:
     """An outage is waited out. A line that keeps breaking while the daemon answers is given up."""
 
-    def __init__(self, link: Link | None) -> None:
+    def __init__(self, link: DaemonLink | None) -> None:
         self._link = link
         self._connections = link and link.connections
         self._waits = RECONNECT_WAITS[: 5 if link else 2]
@@ -49,10 +49,10 @@ class Retries:
         await asyncio.sleep(pause)
 
 
-class Helpers:
+class HelperPool:
     """Each kind of traffic has lines of its own, so that a long transfer never holds up a short one."""
 
-    def __init__(self, dialer: Dialer, link: Link | None = None) -> None:
+    def __init__(self, dialer: Dialer, link: DaemonLink | None = None) -> None:
         self._dialer = dialer
         self.link = link
         self._turns = {traffic: asyncio.Semaphore(width) for traffic, width in _WIDTHS.items()}
@@ -101,9 +101,9 @@ class Helpers:
 
         return await self.use(traffic, work)
 
-    def hand_over(self) -> "Helpers":
-        """Helpers that need no link, and that start with an idle line of these if there is one."""
-        successor = Helpers(self._dialer)
+    def hand_over(self) -> "HelperPool":
+        """HelperPool that need no link, and that start with an idle line of these if there is one."""
+        successor = HelperPool(self._dialer)
         if self._idle:
             successor._idle = [self._idle.pop()]
             successor._open = set(successor._idle)
