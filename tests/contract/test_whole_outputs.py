@@ -10,9 +10,10 @@ pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("in_process")]
 
 def test_shell_idioms_leave_the_same_bytes_as_under_bash(project, target, tmp_path):
     commands = {f"script{number}": script for number, script in enumerate(scripts(seed=1, count=12))}
-    steps = {name: {"command": script, "outputs": ["*"]} for name, script in commands.items()}
+    keys = {"outputs": ["*"], "env": {"LINGER": "600"}}
+    steps = {name: {"command": script, **keys} for name, script in commands.items()}
 
-    run = outhaul.run(project.write({"target": target, "env": {"LINGER": "600"}, "steps": steps}))
+    run = outhaul.run(project.write({"target": target, "steps": steps}))
 
     assert run.ok, [job.reason for job in run.jobs]
     for name, script in commands.items():
