@@ -20,6 +20,7 @@ from .processes import HAS_PROC, Process, is_shell, link_of, send, signal_is_in,
 _HELPER_GRACE = 1.0
 _LONGEST_WAIT_FOR_A_CORE = 10.0
 _IDLE_WINDOW = 3.0
+_IDLE_WINDOW_BEHIND_A_WRAPPER = 30.0
 _BUSY_TICKS = 15
 
 
@@ -77,15 +78,24 @@ class Leftovers:
         # Some programs close the pipe once they have read it all, and a file may then take its number.
         if source and not _reads_a_pipe(root) and not _is_for_writing(f"/proc/{root.pid}/fd/0"):
             return not in_background and self._is_busy(root, tree, now)
-        return (not in_background and _was_started_by_a_shell(root)) or self._is_busy(root, tree, now)
+        if in_background:
+            return self._is_busy(root, tree, now)
+        # Bash puts the name of the program that it starts in `_`. Any other parent passes its own on.
+        program = os.path.basename(variable_of(root.pid, "_"))
+        if is_shell(root) or (program and program in _words_of(root)):
+            return True
+        # A wrapper that ends in `exec`, as pyenv's and conda's do, leaves no `_` for its program to pass on.
+        return self._is_busy(root, tree, now, _IDLE_WINDOW if program else _IDLE_WINDOW_BEHIND_A_WRAPPER)
 
-    def _is_busy(self, root: Process, tree: Sequence[Process], now: float) -> bool:
+    def _is_busy(
+        self, root: Process, tree: Sequence[Process], now: float, window: float = _IDLE_WINDOW
+    ) -> bool:
         """For a process that may be either kind, such as that of `echo key | server &`."""
         ticks = sum(process.ticks for process in with_descendants([root], tree))
         since, before = self._windows.setdefault(root.pid, (now, ticks))
         if ticks - before >= _BUSY_TICKS:
             self._windows[root.pid] = now, ticks
-        elif now - since >= _IDLE_WINDOW:
+        elif now - since >= window:
             self._warn(f"`{name_of(root.pid)}` was stopped because it stood idle")
             return False
         return True
@@ -134,9 +144,5 @@ def _reads_a_pipe(process: Process) -> bool:
         return False
 
 
-def _was_started_by_a_shell(process: Process) -> bool:
-    """Bash puts the name of the program that it starts in `_`. Any other parent passes its own on."""
-    words = read_text(f"/proc/{process.pid}/cmdline").split("\0")
-    return is_shell(process) or os.path.basename(variable_of(process.pid, "_")) in map(
-        os.path.basename, words
-    )
+def _words_of(process: Process) -> list[str]:
+    return [os.path.basename(word) for word in read_text(f"/proc/{process.pid}/cmdline").split("\0")]

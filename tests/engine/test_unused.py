@@ -105,7 +105,7 @@ def test_a_gather_runs_again_when_what_it_can_read_of_its_members_changes(study)
         steps = {
             "check": {"table": "t.csv", "id": "{{name}}", "command": "true {{name}}"},
             "count": {"needs": ["check"], "command": "ls needs/check"},
-            "groups": {"needs": ["check"], "command": "grep -h params needs/check/*/outhaul.json"},
+            "groups": {"needs": ["check"], "command": "cat needs/check/*/outhaul.json"},
         }
         return {"steps": steps}
 

@@ -55,7 +55,7 @@ def test_a_schedule_fires_twice_through_a_worker_and_overlapping_runs_take_turns
     project.write("", "go")
 
     for flow_run in both:
-        assert support.wait_for_flow(project, flow_run, "Completed")["message"].endswith("1 succeeded.")
+        assert ": 1 succeeded." in support.wait_for_flow(project, flow_run, "Completed")["message"]
         assert project.api(f"/flow_runs/{flow_run}")["auto_scheduled"]
     runs = [project.api(f"/flow_runs/{flow_run}")["name"] for flow_run in both]
     assert [(job.state, job.reused) for run in runs for job in project.status(run).jobs] == [

@@ -12,6 +12,7 @@ from tests.runner.idioms import IDIOMS, scripts, under_bash
 from tests.runner.rig import Rig, alive, make_spec, private_mounts
 from tests.runner.test_jobs import names, run
 
+START_A_HELPER = """'import subprocess as s; s.Popen(["sleep", "600"], stdin=s.PIPE)'"""
 GATED = "echo data > >(echo $BASHPID > pid; until [ -e go ]; do sleep 0.02; done; cat > out); echo $$ > shell"
 
 
@@ -50,6 +51,13 @@ def test_a_process_substitution_may_stand_idle_for_long(shared):
     ended = run(shared, "echo data > >(sleep 4; cat > out)", outputs=["out"])
     assert shared.contents(ended)["out"] == b"data\n"
     assert ended.seconds > 4
+
+
+@pytest.mark.slow
+def test_a_process_substitution_behind_a_wrapper_may_stand_idle_too(shared):
+    program = "import time; time.sleep(4); print(input())"
+    ended = run(shared, f"echo data > >(env -u _ {sys.executable} -c '{program}' > out)", outputs=["out"])
+    assert (shared.contents(ended)["out"], ended.warnings) == (b"data\n", ())
 
 
 def test_a_process_substitution_is_bound_by_the_time_limit(shared):
@@ -99,7 +107,8 @@ def test_a_helper_that_was_stopped_with_an_output_open_is_named(shared):
     [
         "echo key | sleep 600 &",
         "sleep 600 <<< key &",
-        'python3 -c \'import subprocess as s; s.Popen(["sleep", "600"], stdin=s.PIPE)\'',
+        pytest.param(f"{sys.executable} -c {START_A_HELPER}", id="started by a program"),
+        pytest.param(f"env -u _ {sys.executable} -c {START_A_HELPER}", id="behind a wrapper"),
     ],
 )
 def test_an_idle_helper_that_was_given_a_pipe_is_stopped_and_named(shared, command):
