@@ -47,7 +47,7 @@ class Hooks(NamedTuple):
 class Attempt:
     """Its command runs once, or once more after each snapshot.
 
-    While there is a `pid`, the supervisor calls `look` with the attempt's processes. At other times a
+    While there is a `pid`, the supervisor calls `supervise` with the attempt's processes. At other times a
     thread may be busy with its files, and requests wait for that thread.
     """
 
