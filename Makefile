@@ -20,7 +20,7 @@ test: testbeds lint
 	$(BIN)/pytest -n 4 --dist loadgroup --durations 15
 
 quick: .venv/.dev bytecode
-	$(BIN)/pytest -m 'not slow and not real_cloud'
+	$(BIN)/pytest -n 3 --dist loadgroup -m 'not slow and not real_cloud'
 
 lint: .venv/.dev bytecode
 	$(BIN)/ruff check .
