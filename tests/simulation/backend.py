@@ -96,6 +96,7 @@ class Site(base.Site):
         if host is None:
             assert not attempts, "attempts were sent to a machine that was never made"
             host = world.create(self.id, offer)
+            self._ran_on = offer.schedules_itself or clock.slept() == self._slept
         host.switch("on")
         self.controller.may_crash("crash during a cloud call")
         await asyncio.sleep(world.up_to(0.3 if offer.static else 5))

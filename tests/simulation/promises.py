@@ -210,9 +210,7 @@ class Promises:
         for job in sorted(changes.jobs, key=lambda job: job.index):
             self._kept[job.index] = job.checkpoint
             if job.losses:
-                assert self.world.seen.keys() & _LOSING, (
-                    f"job {job.index} counts a loss, with nothing at fault"
-                )
+                assert self._may_have_lost(), f"job {job.index} counts a loss, with nothing at fault"
             if job.index in self._final:
                 assert job.state == self._final[job.index], f"job {job.index} changed after its end"
             elif job.state in FINAL:
@@ -225,6 +223,12 @@ class Promises:
         if launched:
             idle = self._final.keys() | self._paused | self._cancelled.keys()
             assert len(idle) < len(self.world.scenario.jobs), "a machine was launched with no job to run"
+
+    def _may_have_lost(self):
+        """A controller that dies takes its knowledge of a sleep with it, and the next finds a VM gone."""
+        seen = self.world.seen
+        died = any(what.startswith("crash") for what in seen)
+        return bool(seen.keys() & _LOSING) or (died and "VM powered itself off" in seen)
 
     def _note(self, event):
         kind = type(event)

@@ -82,6 +82,7 @@ class VmSite(RunnerSite):
             if attempts:
                 raise SiteError(f"{instance.name} was sent jobs, but its record names no VM")
             await instance.create()
+            self._ran_on = clock.slept() == self._slept
         # A VM may power itself off just as a controller comes back for it, or during a sleep.
         for _ in backoff([0] * STARTS):
             booted = await instance.bring_up() or not instance.record.get("ready")

@@ -4,7 +4,8 @@ import asyncio
 
 import pytest
 
-from outhaul.backends.base import Gone, Silent, SiteError, SiteGone
+from outhaul import clock
+from outhaul.backends.base import Gone, Rejoined, Silent, SiteError, SiteGone
 from outhaul.errors import NewerFormat
 from outhaul.records import Shape, Started
 from outhaul.values import Offer
@@ -135,3 +136,14 @@ def test_record_of_a_later_version_is_refused(ec2, tmp_path):
     backend = Driver(ec2.target, tmp_path).backend
     with pytest.raises(NewerFormat):
         backend.site("m1", Offer("on-demand", Shape(1, 0)), {"format": 2}, print)
+
+
+async def test_a_vm_that_is_made_after_a_sleep_did_not_run_through_it(ec2, tmp_path):
+    async with Driver(ec2.target, tmp_path) as driver:
+        site = driver.site()
+        with clock.blocked():
+            await asyncio.sleep(0.1)
+        await site.provision([])
+        assert await next_report(site, Rejoined) == Rejoined(0)
+        await site.destroy()
+        await driver.backend.release()
