@@ -33,8 +33,15 @@ GUARDS = {
         "outhaul/core/teardown_rule.py",
         " and all(state in SETTLED for state in attempt_states)",
         "",
-        "tests/backends/vm/test_runs.py::"
-        "test_vm_outlives_a_failed_download_of_one_of_eight_jobs_that_ended_together[ec2]",
+        "tests/engine/test_teardown_gate.py::"
+        "test_the_ledger_alone_refuses_it_and_without_both_the_output_is_lost",
+    ),
+    "teardown-edge": Guard(
+        "flows/graph.py",
+        ", gates=graph.undelivered(machine)",
+        "",
+        "tests/engine/test_teardown_gate.py::"
+        "test_prefect_alone_refuses_a_teardown_after_an_undelivered_collect",
     ),
     "intent-before-create": Guard(
         "outhaul/ledger/writer.py",
