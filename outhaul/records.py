@@ -84,6 +84,14 @@ class Source(NamedTuple):
     """How many distinct times of modification, among the files of its folder, are earlier than its own."""
     private: bool = False
     """Only its owner may read it."""
+    shared: bool = False
+    """The job gets a link to one copy, which it must not change."""
+    cached: bool = False
+    """It is one of the user's own inputs, which a host may keep for later runs."""
+    origin: str = ""
+    """The path at which the machine sees the original. Nothing is then sent."""
+    stamp: str = ""
+    """The `runner.files.stamp` that `origin` had when it was last known to have this content."""
 
 
 class Input(NamedTuple):
@@ -95,6 +103,10 @@ class Input(NamedTuple):
     """Its place in the job's folder, if the user chose one."""
     place: str
     """Where the job file says so, for error messages."""
+    shared: bool = False
+    optional: bool = False
+    exclude: Tuple[str, ...] = ()
+    on_target: bool = False
 
 
 class Resources(NamedTuple):
@@ -104,6 +116,7 @@ class Resources(NamedTuple):
     memory: Tuple[int, ...] = ()
     gpus: int = 0
     time: Tuple[float, ...] = ()
+    disk: int = 0
 
 
 class JobSpec(NamedTuple):
@@ -120,9 +133,13 @@ class JobSpec(NamedTuple):
     resources: Resources = Resources()
     checkpoint: Optional[Checkpoint] = None
     limit_threads: bool = False
+    temp: Tuple[str, ...] = ()
+    """The paths of those `outputs` that are removed once every job that needs them has succeeded."""
+    publish: Optional[str] = None
+    """The absolute path of a folder in which its outputs also appear."""
 
 
-IGNORED_FOR_REUSE = ("resources", "checkpoint", "limit_threads")
+IGNORED_FOR_REUSE = ("resources", "checkpoint", "limit_threads", "temp", "publish")
 """A change to any other field of `JobSpec` makes the job run again."""
 
 
@@ -154,6 +171,10 @@ class AttemptSpec(NamedTuple):
     """Whether `OMP_NUM_THREADS` and its kin follow the job's cores, where the user has not set them."""
     longest_path: int = 4096
     """The most bytes that a file's path in the job's folder may have, if it is to be delivered."""
+    disk: int = 0
+    """The bytes of free disk that it asks for."""
+    keep_outputs: bool = False
+    """Other jobs need its outputs, so the machine keeps them among its inputs."""
 
     @property
     def step(self) -> str:
@@ -202,6 +223,8 @@ class Ended(NamedTuple):
     node: str = ""
     warnings: Sequence[str] = ()
     """What the user should know of its files, also if it succeeded. Each is one sentence."""
+    copy_seconds: float = 0.0
+    """Time spent copying its inputs into its folder."""
 
 
 class Snapshot(NamedTuple):

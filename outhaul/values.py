@@ -37,6 +37,8 @@ class Offer(NamedTuple):
     """The most nodes of `shape` that one such machine has."""
     stops_after: float | None = None
     """With no job and no controller, a machine stops billing after this many seconds. None: it never does."""
+    disk: int | None = None
+    """The most bytes of disk that a job can have there. None: not known."""
 
 
 class PackedPlugin(NamedTuple):

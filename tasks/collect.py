@@ -160,7 +160,7 @@ class _Collection:
             if error is not None:
                 failed.append((result, error))
             elif not result.snapshot:
-                events.append(Collected(attempt, delivery.folder))
+                events.append(Collected(attempt, delivery.folder, sum([file.size for file in result.files])))
                 warnings += [Remark(delivery.about["job"], "warning", text) for text in result.warnings]
             elif result.snapshot > machine.snapshots.get(attempt, 0):
                 machine.snapshots[attempt] = result.snapshot

@@ -109,6 +109,8 @@ def _spec(
         time=limit and max(limit - attempt.spent, 0.001),
         restore=restore,
         longest_path=run.store.longest_path(job.id),
+        disk=job.spec.resources.disk,
+        keep_outputs=attempt.job.index in run.state.gates_of,
         **{name: getattr(job.spec, name) for name in _PASSED_ON},
     )
 

@@ -18,6 +18,7 @@ from typing import Any, Literal, NamedTuple
 from outhaul.errors import OuthaulError
 from outhaul.home import Home
 from outhaul.records import AttemptSpec, Notice, RunnerReport
+from outhaul.traffic import Traffic
 from outhaul.values import FileRef, Offer, PackedPlugin, Verb
 
 
@@ -111,6 +112,9 @@ class Context:
     """The environment of the command that started this controller, for local jobs."""
     plugins: Sequence[PackedPlugin] = ()
     """Every plugin that the run may stage."""
+    traffic: Traffic = field(default_factory=Traffic)
+    transfer: Literal["auto", "direct", "relay"] = "relay"
+    """Whether machines are to use an object store themselves."""
 
 
 def usable_memory(nominal: int) -> int:

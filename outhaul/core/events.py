@@ -31,6 +31,8 @@ class Collected(NamedTuple):
 
     attempt: int
     folder: str
+    size: int = 0
+    """The bytes of its files."""
 
 
 class SnapshotCollected(NamedTuple):

@@ -3,7 +3,7 @@
 import asyncio
 import time
 from collections import deque
-from collections.abc import AsyncIterator, Callable, Sequence
+from collections.abc import AsyncIterator, Callable, Collection, Sequence
 from contextlib import suppress
 
 from outhaul import clock
@@ -58,6 +58,8 @@ class Controller:
         self.pacer = Pacer(len(state.jobs))
         self.on_say: Callable[[Say], None] = lambda say: None
         self.on_failure: Callable[[str, Job, Attempt | None], None] = lambda name, job, attempt: None
+        self.on_stored: list[Callable[[Collection[Job]], None]] = []
+        """Each is told of the jobs that have changed, once the ledger has the changes."""
 
         self._sessions: dict[str, MachineSession] = {}
         self._new_sessions: deque[MachineSession] = deque()
@@ -143,6 +145,8 @@ class Controller:
         self.writer.store(self.state, intents=intents, notes=notes, applied=applied)
 
         self._failed.update(failed)
+        for listener in self.on_stored:
+            listener(changes.jobs)
         for say in said:
             self.on_say(say)
         for job in failed:

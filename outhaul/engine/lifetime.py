@@ -72,7 +72,13 @@ async def _make_controller(
         writer.save_mark()
     plugins = list(handle.plugins.values())
     context = Context(
-        home, handle.id, writer.next_epoch(), secrets, load_environment(home, handle.id), plugins
+        home,
+        handle.id,
+        writer.next_epoch(),
+        secrets,
+        load_environment(home, handle.id),
+        plugins,
+        transfer=getattr(target, "transfer", "relay"),
     )
     backend = open_backend(target, context)
     stack.push_async_callback(backend.close)

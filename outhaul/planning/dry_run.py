@@ -66,7 +66,7 @@ class Forecast:
         if len(self.shown) < SHOWN:
             self.shown.append(Verdict(job.id, reason, spec.command))
         if self.core_hours is not None:
-            cores, _, _, time = spec.resources
+            cores, time = spec.resources.cores, spec.resources.time
             self.core_hours = self.core_hours + cores * time[0] / 3600 if time else None
 
 

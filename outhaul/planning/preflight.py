@@ -11,6 +11,7 @@ from outhaul.errors import BadInput
 from outhaul.home import Home
 from outhaul.planning.file_sets import FileSet
 from outhaul.planning.targets import BlockStore, choose_target, find_secrets, require_secrets
+from outhaul.planning.transfer import check_transfer
 from outhaul.records import Input, JobSpec, Notice, Resources, Shape, Source
 from outhaul.spec.files import results_on_disk
 from outhaul.spec.plan import Plan, PlannedJob
@@ -134,6 +135,7 @@ class Preflight:
                 yield job, spec, numbers
         finally:
             resolver.close()
+        check_transfer(self.target, self.results, self.found)
 
     def _number(self, resolver: InputResolver, entry: Input) -> int:
         key = (entry.source, entry.name)

@@ -16,6 +16,16 @@ def _sizes(spec: AttemptSpec) -> dict[str, int]:
     return {entry.key: entry.size for entry in (*spec.inputs, *spec.restore) if entry.key}
 
 
+def has(layout: Layout, key: str) -> bool:
+    """Whether the run has this blob, or can have it without anything being sent."""
+    return os.path.exists(layout.blob(key))
+
+
+def store(layout: Layout, key: str, draft: str) -> None:
+    """Make a whole, checked file in `layout.blobs` the blob with this key."""
+    os.replace(draft, layout.blob(key))
+
+
 class Blobs:
     def __init__(self, layout: Layout) -> None:
         self._layout = layout

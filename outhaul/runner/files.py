@@ -43,6 +43,11 @@ def copy(source: str, target: str, file: File | Source) -> bool:
     return False
 
 
+def stamp(status: os.stat_result) -> str:
+    """It changes when a file is written or replaced, and not when the file gains or loses a name."""
+    return f"{status.st_ino}:{status.st_size}:{status.st_mtime_ns}"
+
+
 def hash_open_file(descriptor: int, expected_size: int) -> tuple[int, str]:
     digest = hashlib.sha256()
     size = 0

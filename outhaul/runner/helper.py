@@ -12,7 +12,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from typing import Any
 
-from . import files, wire
+from . import blobs, files, wire
 from .layout import Layout, explain, free_bytes, remove
 from .plugins import Plugins, SetupError
 
@@ -61,7 +61,7 @@ class Helper:
             yield self._read(size)
 
     def do_lacking(self, keys: Sequence[str]) -> list[str]:
-        return [key for key in keys if not os.path.exists(self._layout.blob(key))]
+        return [key for key in keys if not blobs.has(self._layout, key)]
 
     def do_room(self) -> int:
         return free_bytes(self._layout.blobs)
@@ -85,7 +85,7 @@ class Helper:
                 raise
             intact = bool(self._receive() == digest.hexdigest())
             if intact:
-                os.replace(draft, self._layout.blob(key))
+                blobs.store(self._layout, key, draft)
             return intact
         finally:
             remove(draft)

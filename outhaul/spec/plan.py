@@ -37,6 +37,7 @@ class Group(NamedTuple):
     """Outputs go to the job's own folder, to `needs/<member's id>/`, or merged to the folder `into`."""
     into: str | None = None
     allow_failed: bool = False
+    shared: bool = False
 
 
 class PlannedJob(NamedTuple):

@@ -244,10 +244,16 @@ class ResultStore(ResultReader):
 
     def discard(self, folder: str) -> None:
         """Remove the files that the folder's manifest lists, and the folders that this leaves empty."""
+        with self.removing_from(folder) as (contents, scratch):
+            contents.remove_all(scratch)
+
+    @contextmanager
+    def removing_from(self, folder: str) -> Iterator[tuple[FolderContents, str]]:
+        """Have a result's folder to oneself. It gives what the folder holds, and a scratch path."""
         with self._alone_in([folder]), self._naming("remove", folder):
             self._check_hold()
             self._writing = True
-            FolderContents(self._destination, folder).remove_all(self._scratch("claim"))
+            yield FolderContents(self._destination, folder), self._scratch("claim")
 
     def write_index(self, rows: Iterable[IndexRow], stays: Callable[[str], bool]) -> None:
         """Replace `index.csv` in one step. The rows of other jobs stay if `stays` says so of their ids."""

@@ -1,10 +1,15 @@
 """Settings that targets share."""
 
-from typing import ClassVar
+from typing import Annotated, ClassVar, Literal
 
 from pydantic import BaseModel, ConfigDict, Field, model_validator
 
 from outhaul.spec.units import Duration
+
+Transfer = Annotated[
+    Literal["auto", "direct", "relay"],
+    Field(description="Whether machines use an object store themselves, or files go through the controller."),
+]
 
 
 class Target(BaseModel):
@@ -30,6 +35,7 @@ class CloudTarget(Target):
     idle: Duration = Field(60.0, description="How long an idle machine waits for jobs that are not ready.")
     price_per_hour: float | None = Field(None, ge=0, description="What one machine costs for an hour.")
     budget: float | None = Field(None, gt=0, description="The most that a run may cost.")
+    transfer: Transfer = "auto"
 
     @model_validator(mode="after")
     def _consistent(self) -> "CloudTarget":

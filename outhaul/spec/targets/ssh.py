@@ -6,7 +6,7 @@ from typing import Literal, NamedTuple
 
 from pydantic import Field, SecretStr, field_validator
 
-from outhaul.spec.targets.base import Target
+from outhaul.spec.targets.base import Target, Transfer
 from outhaul.spec.units import Duration
 
 _HOST = re.compile(r"(?:ssh://)?(?:([^\s,]+)@)?(?:\[([\w:.%]+)\]|(\w[\w.+-]*))(?::(\d{1,5}))?")
@@ -38,6 +38,7 @@ class RemoteTarget(Target):
     silence: Duration = Field(
         600.0, gt=0, description="How long a machine may give no answer before its jobs get new attempts."
     )
+    transfer: Transfer = "auto"
 
 
 class SshTarget(RemoteTarget):
