@@ -13,13 +13,16 @@ machine that switched itself off meanwhile, so that the engine sees only an outa
 from abc import ABC, abstractmethod
 from collections.abc import AsyncIterator, Callable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any, Literal, NamedTuple
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 
 from outhaul.errors import OuthaulError
 from outhaul.home import Home
 from outhaul.records import AttemptSpec, Notice, RunnerReport
 from outhaul.traffic import Traffic
 from outhaul.values import FileRef, Offer, PackedPlugin, Verb
+
+if TYPE_CHECKING:
+    from outhaul.backends.runner_site.transport import Transport
 
 
 class SiteError(OuthaulError):
@@ -96,6 +99,16 @@ class Resource(NamedTuple):
     """None for what a run's machines share."""
     state: str
     may_hold_outputs: bool
+
+
+class StandingHost(NamedTuple):
+    """A machine that exists before the run. Its transport has not connected yet, and the user closes it."""
+
+    name: str
+    """That of its offer."""
+    transport: "Transport"
+    python: str
+    workdir: str
 
 
 @dataclass(frozen=True)
@@ -235,6 +248,10 @@ class Backend(ABC):
     @abstractmethod
     async def list_offers(self) -> Sequence[Offer | Notice]:
         """Check the target and say what it can supply, creating nothing. Raises `BadInput`."""
+
+    def standing_hosts(self) -> Sequence[StandingHost]:
+        """The remote machines on which inputs can be looked for before the run starts."""
+        return ()
 
     async def rejoin(self, records: Sequence[Mapping[str, Any]]) -> None:  # noqa: B027
         """Raise `SiteError` unless the credentials reach the account that these machines were made in.

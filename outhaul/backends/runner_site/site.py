@@ -16,7 +16,7 @@ from outhaul.backends.runner_site.dialer import Dialer
 from outhaul.backends.runner_site.helper_pool import Declined, HelperPool
 from outhaul.backends.runner_site.transport import Transport
 from outhaul.backends.runner_site.uploads import Uploads
-from outhaul.records import AttemptSpec, Ended, Frozen, Snapshot, Started, encode
+from outhaul.records import AttemptSpec, Ended, Frozen, Snapshot, Source, Started, encode
 from outhaul.runner.wire import OLDEST_PROTOCOL, PROTOCOL
 from outhaul.storage.sources import read_file, read_source
 from outhaul.values import FileRef, PackedPlugin, Verb
@@ -245,7 +245,7 @@ class RunnerSite(Site):
         weight, size, room = 0, 0, None
         while left and weight <= _WEIGHT_OF_A_REQUEST:
             spec = left[0]
-            sources = (*spec.inputs, *spec.restore)
+            sources = _sent_with(spec)
             more = {
                 one.key: one.size for one in sources if one.key not in new and not self._uploads.has(one.key)
             }
@@ -262,7 +262,7 @@ class RunnerSite(Site):
             new |= more
             size += added
             weight += 1000 + len(spec.command) + sum(map(len, spec.env.values()))
-            weight += 200 * len(sources) + 4000 * len(more) + added // 16
+            weight += 200 * (len(spec.inputs) + len(spec.restore)) + 4000 * len(more) + added // 16
         return batch
 
     async def _room(self) -> float:
@@ -277,13 +277,12 @@ class RunnerSite(Site):
             source.key: source
             for spec in specs
             if spec.attempt not in self._arrived
-            for source in (*spec.inputs, *spec.restore)
-            if source.key
+            for source in _sent_with(spec)
         }
         problems = await self._uploads.send({key: partial(read_source, one) for key, one in sources.items()})
         if problems:
             for spec in specs:
-                for source in (*spec.inputs, *spec.restore):
+                for source in _sent_with(spec):
                     if source.key in problems and spec.attempt not in self._arrived:
                         refused[spec.attempt] = problems[source.key]
             specs = [spec for spec in specs if spec.attempt not in refused]
@@ -300,6 +299,11 @@ class RunnerSite(Site):
         self._ours.difference_update(refused)
         self._arrived |= (sent & self._ours).difference(lacking)
         return [spec for spec in specs if spec.attempt in lacking]
+
+
+def _sent_with(spec: AttemptSpec) -> list[Source]:
+    """The files that the machine must have among its blobs."""
+    return [source for source in (*spec.inputs, *spec.restore) if source.key and not source.origin]
 
 
 async def _queue(link: DaemonLink, specs: Sequence[AttemptSpec]) -> Any:
