@@ -22,7 +22,7 @@ class Traffic:
 
 
 def hashing(name: str, done: int, total: int) -> None:
-    """Say, from any thread, that `done` of a file's `total` bytes are hashed. The last call has them equal."""
+    """Say, from any thread, that `done` of a file's `total` bytes are hashed. At its end they are equal."""
     for listener in tuple(_listeners):
         listener(name, done, total)
 
