@@ -46,6 +46,7 @@ class Needs(NamedTuple):
     plugins: frozenset[str] = frozenset()
     retries: int = 0
     checkpoints: bool = False
+    disk: int = 0
 
 
 class Demand(NamedTuple):

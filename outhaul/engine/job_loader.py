@@ -41,9 +41,9 @@ class JobLoader:
     def _gather(self, number: int, by_params: bool) -> FileSet:
         group = self._groups[number]
         succeeded = (self.ids[m] for m in group["members"] if self._jobs[m].state == "succeeded")
-        return gather(
-            self._store, (Member(job, job) for job in succeeded), group["layout"], group["into"], by_params
-        )
+        members = (Member(job, job) for job in succeeded)
+        shared = group.get("shared", False)
+        return gather(self._store, members, group["layout"], group["into"], by_params, shared=shared)
 
     def _with_upstream(self, job: Job, prepared: PreparedJob) -> PreparedJob | OuthaulError:
         try:

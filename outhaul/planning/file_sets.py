@@ -76,7 +76,13 @@ def membership(members: Sequence[Member], by_params: bool) -> dict[str, str]:
 
 
 def gather(
-    store: ResultStore, members: Iterable[Member], layout: str, into: str | None, by_params: bool = False
+    store: ResultStore,
+    members: Iterable[Member],
+    layout: str,
+    into: str | None,
+    by_params: bool = False,
+    *,
+    shared: bool = False,
 ) -> FileSet:
     """The stored outputs of these jobs, laid out for a job that needs them. Raises `SourceError`."""
     parts: list[list[Source]] = []
@@ -94,6 +100,9 @@ def gather(
     # A manifest holds times, so it differs even when a job that ran again made the same outputs.
     manifests = {f"needs/{member.job}/{MANIFEST}" for member in found}
     summary = summarise(source for source in sources if source.name not in manifests)
+    if shared:
+        # A manifest stays private, as it may be rewritten while the job reads it.
+        sources = [source._replace(shared=source.name not in manifests) for source in sources]
     return FileSet(sources, summary | (membership(found, by_params) if layout == "needs" else {}))
 
 
