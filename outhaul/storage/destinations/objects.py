@@ -42,6 +42,10 @@ class ObjectStore(Destination):
         self._flat = bool(self._protocols & _FLAT)
         self._worker = threading.local()
 
+    @property
+    def filesystem(self) -> Any:
+        return self._filesystem
+
     def each(self, call: Callable[[T], R], items: Sequence[T]) -> list[R]:
         if len(items) < 2 or not self._filesystem.async_impl or hasattr(self._worker, "busy"):
             return super().each(call, items)
@@ -57,14 +61,15 @@ class ObjectStore(Destination):
         if _UNSTORABLE.search(name) or ("abfs" in self._protocols and _UNSTORABLE_IN_AZURE.search(name)):
             return False
         # Some file systems parse every path as a URL, and lose what follows "#" or "?".
-        return bool(self._filesystem._strip_protocol(self._at(name)).endswith(name))
+        return bool(self._filesystem._strip_protocol(self.at(name)).endswith(name))
 
-    def _at(self, path: str) -> str:
+    def at(self, path: str) -> str:
+        """The path that `filesystem` knows a file of the results by."""
         return locate(self._root, path) if self._root else path
 
     def _make_parents(self, path: str) -> None:
         if not self._flat:
-            request(self._filesystem, "makedirs", self._at(path).rpartition("/")[0], exist_ok=True)
+            request(self._filesystem, "makedirs", self.at(path).rpartition("/")[0], exist_ok=True)
 
     def probe(self) -> None:
         if is_web(self.url):
@@ -75,7 +80,7 @@ class ObjectStore(Destination):
             self.put(name, b"\n")
         except Exception:
             with suppress(Exception), turn(self._filesystem):
-                self._filesystem.rm_file(self._at(name))
+                self._filesystem.rm_file(self.at(name))
             raise
         self.remove(name)
         if not existed:
@@ -83,32 +88,32 @@ class ObjectStore(Destination):
 
     def exists(self, path: str) -> bool:
         try:
-            remote.look(self._filesystem, self._at(path))
+            remote.look(self._filesystem, self.at(path))
         except FileNotFoundError:
             return False
         return True
 
     def entries(self, folder: str) -> dict[str, Entry]:
-        return remote.listing(self._filesystem, self._at(folder))
+        return remote.listing(self._filesystem, self.at(folder))
 
     def get(self, path: str) -> bytes:
         # Otherwise s3fs asks for the size first.
         options = {"max_concurrency": 1} if "s3" in self._protocols else {}
-        return bytes(request(self._filesystem, "cat_file", self._at(path), **options))
+        return bytes(request(self._filesystem, "cat_file", self.at(path), **options))
 
     def chunks(self, path: str, offset: int = 0) -> Iterator[bytes]:
-        return remote.download(self._filesystem, self._at(path), offset)
+        return remote.download(self._filesystem, self.at(path), offset)
 
     def put(self, path: str, data: bytes, mode: int = 0o666) -> None:
         self._make_parents(path)
-        request(self._filesystem, "pipe_file", self._at(path), data)
+        request(self._filesystem, "pipe_file", self.at(path), data)
 
     def create(self, path: str, data: bytes) -> None:
         """Write a file only if there is none, where the store can tell. Raises `FileExistsError`."""
         self._make_parents(path)
         try:
             with turn(self._filesystem):
-                self._filesystem.pipe_file(self._at(path), data, mode="create")
+                self._filesystem.pipe_file(self.at(path), data, mode="create")
         except Exception as error:
             # Stores disagree on how to say that the condition failed, and some have no conditions.
             if self.exists(path):
@@ -118,7 +123,7 @@ class ObjectStore(Destination):
     def writer(self, path: str, size: int, mode: int = 0o666) -> "_ObjectWriter":
         self._make_parents(path)
         block = max(remote.BLOCK, size // _MOST_PARTS)
-        file = request(self._filesystem, "open", self._at(path), "wb", block_size=block)
+        file = request(self._filesystem, "open", self.at(path), "wb", block_size=block)
         return _ObjectWriter(file, turn(self._filesystem))
 
     def make_folder(self, path: str) -> None:
@@ -130,7 +135,7 @@ class ObjectStore(Destination):
     def copy(self, source: str, target: str) -> None:
         self._make_parents(target)
         if self._flat:
-            request(self._filesystem, "cp_file", self._at(source), self._at(target))
+            request(self._filesystem, "cp_file", self.at(source), self.at(target))
             if "abfs" in self._protocols:
                 self._await_copy(source, target)
             return
@@ -150,20 +155,20 @@ class ObjectStore(Destination):
         else:
             self._make_parents(target)
             with turn(self._filesystem):
-                self._filesystem.mv(self._at(source), self._at(target))
+                self._filesystem.mv(self.at(source), self.at(target))
 
     def _await_copy(self, source: str, target: str) -> None:
         """Azure may go on copying after it has answered, and the target is empty until it is done."""
-        size = remote.look(self._filesystem, self._at(source)).size
+        size = remote.look(self._filesystem, self.at(source)).size
         deadline = time.monotonic() + _COPY_SECONDS
-        while remote.look(self._filesystem, self._at(target)).size != size:
+        while remote.look(self._filesystem, self.at(target)).size != size:
             if time.monotonic() > deadline:
                 raise TimeoutError("the store did not finish copying it")
             time.sleep(1)
 
     def remove(self, path: str) -> None:
         with suppress(FileNotFoundError):
-            request(self._filesystem, "rm_file", self._at(path))
+            request(self._filesystem, "rm_file", self.at(path))
 
     def prune(self, folders: Iterable[str]) -> None:
         for folder in sorted(set(folders), reverse=True):
@@ -171,7 +176,7 @@ class ObjectStore(Destination):
                 if "s3" in self._protocols:
                     self.remove(f"{folder}/")
                 elif not self._flat:
-                    self._filesystem.rmdir(self._at(folder))
+                    self._filesystem.rmdir(self.at(folder))
 
     def clear(self, folder: str) -> None:
         entries = self.entries(folder)
