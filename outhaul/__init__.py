@@ -12,7 +12,7 @@ if TYPE_CHECKING:
     from outhaul.api import aresume, arun, resume, run, status
     from outhaul.errors import BadInput, OuthaulError
     from outhaul.ledger.views import JobStatus, MachineStatus, Run
-    from outhaul.spec.model import Checkpoint, JobFile, Need, Output, Plugin, Resources, Step
+    from outhaul.spec.model import Checkpoint, Input, JobFile, Need, Output, Plugin, Resources, Step
     from outhaul.spec.targets import AzureBatchTarget, Ec2Target, LocalTarget, OpenStackTarget, SshTarget
 
 
@@ -21,6 +21,7 @@ __all__ = [
     "BadInput",
     "Checkpoint",
     "Ec2Target",
+    "Input",
     "JobFile",
     "JobStatus",
     "LocalTarget",

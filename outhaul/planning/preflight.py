@@ -79,7 +79,7 @@ class Preflight:
         self.inputs: list[FileSet] = []
         self.found: list[Sequence[Source]] = []
         """What each of `inputs` was made from."""
-        self._input_numbers: dict[tuple[str, str | None], int] = {}
+        self._input_numbers: dict[Input, int] = {}
         self._fitting: set[Resources] = set()
 
     @classmethod
@@ -138,7 +138,7 @@ class Preflight:
         check_transfer(self.target, self.results, self.found)
 
     def _number(self, resolver: InputResolver, entry: Input) -> int:
-        key = (entry.source, entry.name)
+        key = entry._replace(place="")
         if key not in self._input_numbers:
             self._input_numbers[key] = len(self.inputs)
             self.found.append(resolver.resolve(entry))

@@ -68,11 +68,8 @@ def _write(draft: RunDraft, request: Request, preflight: Preflight) -> Callable[
             if key not in needs_numbers:
                 needs_numbers[key] = len(needs)
                 plugins = frozenset(plugin.digest for plugin in steps[step].plugins)
-                needs.append(
-                    Needs(
-                        resources.cores, resources.memory, resources.gpus, plugins, job.step.retries, key[2]
-                    )
-                )
+                cores, memory, gpus, _, disk = resources
+                needs.append(Needs(cores, memory, gpus, plugins, job.step.retries, key[2], disk))
             stored = {**records.encode(spec._replace(inputs=())), "input_numbers": inputs}
             groups = " ".join(map(str, job.groups))
             yield Row(

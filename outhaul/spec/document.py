@@ -69,10 +69,11 @@ def validate(model: type[Model], data: Mapping[str, Any] | Model, place: Place) 
     keys = tuple(key for key in error["loc"] if key != "[key]")
     where = str(place.at(*keys))
     if error["type"] == "extra_forbidden":
+        known = [name.removesuffix("_") for name in _model_at(model, keys[:-1]).model_fields]
         raise BadInput(
             f"unknown key {show(str(keys[-1]))}",
             place=where,
-            remedy=suggest(str(keys[-1]), _model_at(model, keys[:-1]).model_fields, "keys here"),
+            remedy=suggest(str(keys[-1]), known, "keys here"),
         )
     subject = key_path((*place.keys, *keys))
     field = _model_at(model, keys[:-1]).model_fields.get(str(keys[-1])) if keys else None

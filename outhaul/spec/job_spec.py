@@ -8,22 +8,26 @@ from collections.abc import Callable, Iterator, Sequence
 from functools import lru_cache
 from typing import Generic, TypeVar
 
+from pydantic import BaseModel
+
 from outhaul.errors import BadInput
 from outhaul.records import Checkpoint, Input, JobSpec, Output, Resources
 from outhaul.spec import limits, model
 from outhaul.spec.command import arguments_filler, script_filler
 from outhaul.spec.files import Folder, is_url
 from outhaul.spec.names import OUR_FILES, RESERVED, inside_job, show, split_remedy, suggest
+from outhaul.spec.steps import StepDraft
 from outhaul.spec.template import Fill, Row, Template, names_in
 from outhaul.spec.tree import Place
 from outhaul.spec.units import parse_duration, parse_size
-from outhaul.spec.urls import is_web
+from outhaul.spec.urls import is_web, redact
 
 T = TypeVar("T")
 _SIGNALS = ("TERM", "INT", "HUP", "QUIT", "USR1", "USR2", "ALRM", "XCPU", "URG", "WINCH")
 _SET_FOR_JOBS = ("OUTHAUL_RUN", "OUTHAUL_JOB", "OUTHAUL_ATTEMPT", "OUTHAUL_CORES")
 _MAGIC = re.compile(r"[*?\[]")
-_LEAST_MEMORY = 1_000_000
+_EMPTY_PART = re.compile(r"(^|/)\0+(/|$)")
+_LEAST_SIZE = 1_000_000
 
 
 def names_used(step: model.StepKeys) -> set[str]:
@@ -34,12 +38,12 @@ def names_used(step: model.StepKeys) -> set[str]:
             yield value
         elif isinstance(value, dict):
             yield from texts(list(value.items()))
-        elif isinstance(value, list | tuple | model.Output | model.Resources | model.Checkpoint):
+        elif isinstance(value, list | tuple | BaseModel):
             for item in value:
                 yield from texts(item)
 
-    parts = [step.command, step.id, step.inputs, step.outputs, step.env, step.resources, step.checkpoint]
-    return {name for text in texts(parts) for name in names_in(text)}
+    keys = ("command", "id", "inputs", "outputs", "publish", "env", "resources", "checkpoint")
+    return {name for key in keys for text in texts(getattr(step, key)) for name in names_in(text)}
 
 
 class _Constant(Generic[T]):
@@ -58,34 +62,38 @@ def _together(parts: Sequence[Callable[[Row], T]]) -> Callable[[Row], tuple[T, .
     return lambda row: tuple([part(row) for part in parts])
 
 
-def job_spec_maker(
-    step: model.StepKeys, parameters: Sequence[str], jobs: int, folder: Folder, place: Place
-) -> Callable[[Row], JobSpec]:
+def job_spec_maker(draft: StepDraft, folder: Folder) -> Callable[[Row], JobSpec]:
     """The function takes a job's values, then the run's id and the job's."""
-    parts = _Parts((*parameters, *RESERVED), folder)
+    step, place = draft.keys, draft.place
+    parts = _Parts((*draft.parameters, *RESERVED), folder)
     _check_variables(step, place)
     command, shell = parts.command(step, place.at("command")), step.shell
     env = parts.env(step.env, place.at("env"))
-    inputs = _together(list(parts.inputs(step.inputs, place.at("inputs"))))
+    inputs = _together(list(parts.inputs(step.inputs, draft.shared, place.at("inputs"))))
     outputs = _together([parts.output(item, place.at("outputs", n)) for n, item in enumerate(step.outputs)])
+    temp = [number for number, output in enumerate(step.outputs) if output.temp]
+    publish = parts.publish(step, place.at("publish")) if step.publish else None
     resources = parts.resources(step.resources or model.Resources(), place.at("resources"))
     checkpoint = parts.checkpoint(step.checkpoint, place.at("checkpoint"))
     where = str(place.at("command"))
-    limit_threads = jobs > 1 or bool(step.resources and "cores" in step.resources.model_fields_set)
+    limit_threads = draft.size > 1 or bool(step.resources and "cores" in step.resources.model_fields_set)
 
     def make(row: Row) -> JobSpec:
         text = command(row)
         if (len(text) if isinstance(text, str) else max(map(len, text))) > limits.ARGUMENT_BYTES // 4:
             _check_length(text, "this command", where)
+        made = outputs(row)
         return JobSpec(
             command=text,
             shell=shell,
             env=env(row),
             inputs=inputs(row),
-            outputs=outputs(row),
+            outputs=made,
             resources=resources(row),
             checkpoint=checkpoint(row),
             limit_threads=limit_threads,
+            temp=tuple([made[number].path for number in temp]) if temp else (),
+            publish=publish(row) if publish else None,
         )
 
     return make
@@ -145,30 +153,45 @@ class _Parts:
 
         return make if any(template.slots for template in templates.values()) else _Constant(make(()))
 
-    def inputs(self, entries: list[str | dict[str, str]], place: Place) -> Iterator[Callable[[Row], Input]]:
+    def inputs(
+        self, entries: Sequence[str | dict[str, str] | model.Input], shared: bool, place: Place
+    ) -> Iterator[Callable[[Row], Input]]:
         for index, entry in enumerate(entries):
-            if isinstance(entry, str):
-                yield self.input(None, entry, place.at(index))
+            if isinstance(entry, dict):
+                for name, source in entry.items():
+                    yield self.input(model.Input(path=source, as_=name), shared, place.at(index, name))
             else:
-                yield from (self.input(name, source, place.at(index, name)) for name, source in entry.items())
+                given = model.Input(path=entry) if isinstance(entry, str) else entry
+                yield self.input(given, shared, place.at(index))
 
-    def input(self, name: str | None, source: str, place: Place) -> Callable[[Row], Input]:
-        where, folder = str(place), self.folder
+    def input(self, given: model.Input, by_default: bool, place: Place) -> Callable[[Row], Input]:
+        where, folder, source, name = str(place), self.folder, given.path, given.as_
+        optional, on_target = given.optional, given.on_target
+        shared = on_target or (by_default if given.shared is None else given.shared)
         templates = [self.template(text, place) for text in (source, name or "")]
-        literal, pattern, chosen = (
+        literal, pattern, marked, chosen = (
             templates[0].filler(),
             templates[0].filler(glob.escape),
+            templates[0].filler(lambda value: value if value.strip() else "\0"),
             templates[1].filler(),
         )
-        is_glob, remote = _is_glob(templates[0]), folder.remote
+        exclude = _together([self.pattern(x, place.at("exclude", n)) for n, x in enumerate(given.exclude)])
+        is_glob, remote = _is_glob(templates[0]), folder.remote and not on_target
 
         def make(row: Row) -> Input:
+            # With no value, reads/{{mate}} would be the whole folder.
+            if optional and _EMPTY_PART.search(marked(row)):
+                return Input("", None, where, optional=True)
             path = literal(row)
             inner = _input_name(chosen(row), where) if name else None
             if not path:
-                raise BadInput(f"the input {source} is empty", place=where, remedy="Give it a value.")
+                remedy = "Give it a value, or write {path: ..., optional: true}."
+                raise BadInput(f"the input {source} is empty", place=where, remedy=remedy)
+            if on_target and is_url(path.removeprefix("file://")):
+                remedy = "Give its path on the hosts, or remove on_target."
+                raise BadInput(f"the URL {redact(path)} cannot be on_target", place=where, remedy=remedy)
             if _MAGIC.search(path) and not is_web(location := folder.resolve(path)):
-                exists = not is_glob if is_url(location) else os.path.lexists(location)
+                exists = not is_glob if on_target or is_url(location) else os.path.lexists(location)
                 path = path if exists else pattern(row)
             if remote and not is_url(path) and not path.startswith(("/", "~")):
                 if is_glob and not inner:
@@ -182,9 +205,40 @@ class _Parts:
                 path = folder.resolve(path)
             elif not inner and path.lower().endswith(OUR_FILES):
                 inside_job(_arrival(path, folder), where)
-            return Input(path, inner, where)
+            return Input(path, inner, where, shared, optional, exclude(row), on_target)
 
-        return make if any(template.slots for template in templates) else _Constant(make(()))
+        fixed = isinstance(exclude, _Constant) and not any(template.slots for template in templates)
+        return _Constant(make(())) if fixed else make
+
+    def pattern(self, text: str, place: Place) -> Fill:
+        """A pattern as in .gitignore, in which a parameter's value is plain text."""
+        template = self.template(text, place)
+        fill = template.filler(lambda value: re.sub(r"[][*?!#\\ ]", r"\\\g<0>", value))
+        return fill if template.slots else _Constant(fill(()))
+
+    def publish(self, step: model.StepKeys, place: Place) -> Fill:
+        assert step.publish is not None
+        template, folder = self.template(step.publish, place), self.folder
+        fill, where = template.filler(), template.place
+        if not step.outputs:
+            remedy = "List them under outputs, or remove publish."
+            raise BadInput("this step has no outputs to publish", place=where, remedy=remedy)
+
+        def make(row: Row) -> str:
+            text = fill(row)
+            if not text.strip() or (text.startswith("/") and _starts_empty(template, row)):
+                raise BadInput(
+                    f"a value in publish: {step.publish} is empty", place=where, remedy="Fill it in."
+                )
+            if is_url(location := folder.resolve(text)):
+                raise BadInput(
+                    f"publish must be a folder on this machine, and {redact(location)} is a URL",
+                    place=where,
+                    remedy="Give a local path, which must be absolute if the job file came from a URL.",
+                )
+            return location
+
+        return make if template.slots else _Constant(make(()))
 
     def path(self, text: str, place: Place) -> Fill:
         template = self.template(text, place)
@@ -218,9 +272,10 @@ class _Parts:
         cores = self.setting(given.cores, _whole(1, 1_000_000), place.at("cores"))
         gpus = self.setting(given.gpus, _whole(0, 1_000_000), place.at("gpus"))
         memory = _together(
-            [self.setting(x, _memory, place.at("memory", n)) for n, x in enumerate(given.memory)]
+            [self.setting(x, _size, place.at("memory", n)) for n, x in enumerate(given.memory)]
         )
         time = _together([self.setting(x, _seconds, place.at("time", n)) for n, x in enumerate(given.time)])
+        disk = self.setting(given.disk, _size, place.at("disk")) if given.disk else _Constant(0)
 
         @lru_cache(maxsize=1024)
         def shared(resources: Resources) -> Resources:
@@ -234,9 +289,9 @@ class _Parts:
             return resources
 
         def make(row: Row) -> Resources:
-            return shared(Resources(cores(row), memory(row), gpus(row), time(row)))
+            return shared(Resources(cores(row), memory(row), gpus(row), time(row), disk(row)))
 
-        fixed = all(isinstance(part, _Constant) for part in (cores, memory, gpus, time))
+        fixed = all(isinstance(part, _Constant) for part in (cores, memory, gpus, time, disk))
         return _Constant(make(())) if fixed else make
 
     def checkpoint(self, given: model.Checkpoint | None, place: Place) -> Callable[[Row], Checkpoint | None]:
@@ -257,6 +312,10 @@ class _Parts:
 
 def _is_glob(template: Template) -> bool:
     return any(_MAGIC.search(literal) for literal in template.literals)
+
+
+def _starts_empty(template: Template, row: Row) -> bool:
+    return _EMPTY_PART.match(template.filler(lambda value: value or "\0")(row)) is not None
 
 
 def _input_name(name: str, place: str) -> str:
@@ -282,8 +341,8 @@ def _whole(least: int, most: int) -> Callable[[str], int]:
     return parse
 
 
-def _memory(text: str) -> int:
-    if (size := parse_size(text)) < _LEAST_MEMORY:
+def _size(text: str) -> int:
+    if (size := parse_size(text)) < _LEAST_SIZE:
         raise ValueError(f"{show(text)} is less than 1MB; give a unit, as in 500MB or 2GB")
     return size
 

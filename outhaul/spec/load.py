@@ -64,10 +64,7 @@ def load_plan(
         shared = find_plugins(file.plugins, start, top.at("plugins")) if file.steps else {}
         plugins: dict[str, PluginSource] = {}
         steps = [_planned(draft, shared, plugins, start) for draft in drafts]
-        makers = {
-            draft.name: job_spec_maker(draft.keys, draft.parameters, draft.size, start, draft.place)
-            for draft in drafts
-        }
+        makers = {draft.name: job_spec_maker(draft, start) for draft in drafts}
         graph = Graph()
         for draft, step in zip(drafts, steps, strict=True):
             graph.add(draft, step)
@@ -118,15 +115,22 @@ def _drafts(file: model.JobFile, name: str, top: Place) -> list[StepDraft]:
     if not file.steps:
         if file.command is None:
             raise BadInput("there is nothing to run", place=str(top), remedy="Add a command, or steps.")
-        return in_order([StepDraft(name, file, top)])
+        return in_order([StepDraft(name, file, top, bool(file.shared))])
     for key, field in model.StepKeys.model_fields.items():
-        if key not in ("params", "plugins") and getattr(file, key) != field.default:
+        if key not in model.FILE_WIDE and getattr(file, key) != field.default:
             raise BadInput(
                 f"{key} belongs to a step, and this file has steps",
                 place=str(top.at(key)),
                 remedy="Move it into each step that it is meant for.",
             )
-    return in_order([StepDraft(name, step, top.at("steps", name)) for name, step in file.steps.items()])
+    return in_order(
+        [
+            StepDraft(
+                name, step, top.at("steps", name), bool(file.shared if step.shared is None else step.shared)
+            )
+            for name, step in file.steps.items()
+        ]
+    )
 
 
 def _overrides(params: Mapping[str, str], file: model.JobFile, drafts: Sequence[StepDraft]) -> dict[str, str]:

@@ -3,6 +3,7 @@
 import os
 from collections.abc import Callable, Iterable, Mapping
 from datetime import date, time, timedelta
+from difflib import get_close_matches
 from numbers import Number
 from typing import Annotated, Any, Literal
 
@@ -11,7 +12,7 @@ from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, PlainValidat
 from outhaul.spec import limits
 from outhaul.spec.tree import UNUSABLE, Null
 
-__all__ = ["Checkpoint", "Glob", "JobFile", "Need", "Output", "Plugin", "Resources", "Step", "Table"]
+__all__ = ["Checkpoint", "Glob", "Input", "JobFile", "Need", "Output", "Plugin", "Resources", "Step", "Table"]
 
 
 def _text(value: object) -> str:
@@ -37,6 +38,10 @@ def _filled(value: object) -> str:
 
 def _is_many(value: object) -> bool:
     return isinstance(value, Iterable) and not isinstance(value, str | bytes | Mapping | BaseModel)
+
+
+def _is_unset(value: object) -> bool:
+    return value is None or isinstance(value, Null)
 
 
 def _listed(value: Any) -> list[Any]:
@@ -71,8 +76,37 @@ class _Part(BaseModel):
         return {
             key: value
             for key, value in data.items()
-            if key not in cls.model_fields or not (value is None or isinstance(value, Null))
+            if not _is_unset(value) or (key not in cls.model_fields and f"{key}_" not in cls.model_fields)
         }
+
+
+_SHARED = "Read-only, and not copied for each job. By default, as the step or the file says."
+
+
+class Input(_Part):
+    """Files that a job's folder starts with. In Python, the key `as` is `as_`."""
+
+    path: Filled = Field(description="A file, folder, glob or URL.")
+    as_: Filled | None = Field(
+        default=None,
+        validation_alias="as",
+        serialization_alias="as",
+        description="Its place in the job's folder.",
+    )
+    shared: bool | None = Field(default=None, description=_SHARED)
+    optional: bool = Field(
+        default=False, description="Whether an empty value or a missing file just stages nothing."
+    )
+    exclude: Several = Field(default=[], description="Patterns of files to leave out, as in .gitignore.")
+    on_target: bool = Field(
+        default=False, description="It lies on the target's hosts already. This implies shared."
+    )
+
+    @model_validator(mode="after")
+    def _consistent(self) -> "Input":
+        if self.on_target and self.shared is False:
+            raise ValueError("an input that is on_target is always shared; remove `shared: false`")
+        return self
 
 
 class Output(_Part):
@@ -80,6 +114,7 @@ class Output(_Part):
 
     path: Filled = Field(description="A file, folder or glob in the job's folder.")
     optional: bool = Field(default=False, description="Whether the job succeeds without it.")
+    temp: bool = Field(default=False, description="Remove it once every job that needs it has succeeded.")
 
 
 class Need(_Part):
@@ -91,6 +126,7 @@ class Need(_Part):
     )
     allow_failed: bool = Field(default=False, description="Run even if some of those jobs did not succeed.")
     all: bool = Field(default=False, description="Wait for every job of the step, whatever its parameters.")
+    shared: bool | None = Field(default=None, description=_SHARED)
 
 
 class Plugin(_Part):
@@ -114,6 +150,7 @@ class Resources(_Part):
         default=[],
         description="A limit such as 10m or 1h30m. With a list, a retry after such a kill takes the next.",
     )
+    disk: Filled | None = Field(default=None, description="The free disk that a job needs, such as 50GB.")
 
 
 class Checkpoint(_Part):
@@ -157,7 +194,30 @@ def _command(value: Any) -> str | list[str]:
     return words
 
 
-def _input(value: Any) -> str | dict[str, str]:
+_SWITCHES = ("shared", "optional", "on_target")
+_INPUT_KEYS = ("path", "as", "as_", "exclude", *_SWITCHES)
+
+
+def _is_switch(value: object) -> bool:
+    return isinstance(value, bool) or str(value).lower() in ("true", "false", "yes", "no", "on", "off")
+
+
+def _is_long_form(entry: Mapping[Any, Any]) -> bool:
+    """The other kind of mapping gives names to files, and any of these keys is also a good name."""
+    if any(
+        (_is_switch(value) or _is_many(value)) and get_close_matches(str(key).lower(), _INPUT_KEYS[3:])
+        for key, value in entry.items()
+    ):
+        return True
+    names_a_file = any(
+        key not in _INPUT_KEYS or (key in _SWITCHES and not _is_unset(value)) for key, value in entry.items()
+    )
+    return "path" in entry and len(entry) > 1 and not names_a_file
+
+
+def _input(value: Any) -> str | dict[str, str] | Input:
+    if isinstance(value, Input) or (isinstance(value, Mapping) and _is_long_form(value)):
+        return Input.model_validate(value)
     if not isinstance(value, Mapping):
         return _filled(value)
     if value.keys() == {"name", "source"}:
@@ -176,7 +236,8 @@ _Axis = Annotated[
 ]
 _Command = Annotated[str | list[str], PlainValidator(_command, json_schema_input_type=str | list[Text])]
 _Input = Annotated[
-    str | dict[str, str], PlainValidator(_input, json_schema_input_type=Filled | dict[str, Filled])
+    str | dict[str, str] | Input,
+    PlainValidator(_input, json_schema_input_type=Filled | Input | dict[str, Filled]),
 ]
 _Output = Annotated[Output, BeforeValidator(_short_for("path"), json_schema_input_type=Filled | Output)]
 _Need = Annotated[Need, BeforeValidator(_short_for("step"), json_schema_input_type=Filled | Need)]
@@ -187,6 +248,10 @@ _Outputs = Annotated[list[_Output], BeforeValidator(_listed, json_schema_input_t
 _Needs = Annotated[list[_Need], BeforeValidator(_listed, json_schema_input_type=list[_Need] | _Need)]
 _Plugins = Annotated[list[_Plugin], BeforeValidator(_listed, json_schema_input_type=list[_Plugin] | _Plugin)]
 _COMMAND = "A string for the shell, or a list to run with no shell."
+
+
+FILE_WIDE = ("params", "plugins", "shared")
+"""The keys of a step that may also stand beside `steps`, for all of them."""
 
 
 class StepKeys(_Part):
@@ -210,9 +275,16 @@ class StepKeys(_Part):
     )
     id: Filled | None = Field(default=None, description="The name of each job's folder, such as {{sample}}.")
     inputs: _Inputs = Field(
-        default=[], description="Files, folders, globs or URLs, or mappings of name to source."
+        default=[], description="Files, folders, globs or URLs, mappings of name to source, or {path: ...}."
+    )
+    shared: bool | None = Field(
+        default=None,
+        description="Whether inputs, needs and each are read-only, and not copied for each job, by default.",
     )
     outputs: _Outputs = Field(default=[], description="Files, folders or globs to bring home.")
+    publish: Filled | None = Field(
+        default=None, description="A local folder in which the outputs of all jobs also appear, side by side."
+    )
     env: dict[Filled, Text] = Field(default={}, description="Environment variables.")
     secrets: Several = Field(
         default=[], description="Variables to take from the environment or a Secret block."

@@ -8,7 +8,7 @@ from typing import Any
 from pydantic import BaseModel
 from pydantic.json_schema import GenerateJsonSchema, models_json_schema
 
-from outhaul.spec.model import JobFile, StepKeys
+from outhaul.spec.model import FILE_WIDE, JobFile, StepKeys
 from outhaul.spec.targets import KINDS
 
 PUBLISHED = Path("docs", "outhaul.schema.json")
@@ -31,7 +31,7 @@ def json_schema() -> dict[str, Any]:
         target["required"] = list(dict.fromkeys(["kind", *target.get("required", ())]))
     targets = [{"$ref": f"#/$defs/{model.__name__}"} for model in KINDS.values()]
     top["properties"]["target"]["anyOf"] = [{"type": "string", "examples": ["local"]}, *targets]
-    step_keys = {key: False for key in StepKeys.model_fields if key not in ("params", "plugins")}
+    step_keys = {key: False for key in StepKeys.model_fields if key not in FILE_WIDE}
     return {
         "$schema": GenerateJsonSchema.schema_dialect,
         **top,

@@ -27,6 +27,8 @@ class StepDraft:
     name: str
     keys: model.StepKeys
     place: Place
+    shared: bool = False
+    """The default for its inputs and needs."""
     constants: dict[str, str] = field(default_factory=dict)
     parent: "StepDraft | None" = None
     axes: list[Axis] = field(default_factory=list)
@@ -161,21 +163,22 @@ class Graph:
 
     def _each(self, draft: StepDraft, parent: StepDraft) -> list[int]:
         first, times = len(self.groups), prod(axis.size for axis in draft.axes)
-        self.groups += [Group((index,), "each") for index in parent.jobs]
+        self.groups += [Group((index,), "each", shared=draft.shared) for index in parent.jobs]
         return [group for group in range(first, len(self.groups)) for _ in range(times)]
 
     def _needs(self, draft: StepDraft, rows: Sequence[Row], need: model.Need, place: str) -> list[int]:
         other = self.drafts[need.step]
         varying = {*draft.varying, *other.varying}
-        shared = [] if need.all else [n for n in draft.parameters if n in other.parameters and n in varying]
-        if draft.varying and other.varying and not shared and not need.all:
+        common = [] if need.all else [n for n in draft.parameters if n in other.parameters and n in varying]
+        if draft.varying and other.varying and not common and not need.all:
             raise BadInput(
                 f"the steps {draft.name} and {other.name} are swept, but share no parameter",
                 place=place,
                 remedy=f"Use one name in both, or wait for every job: {{step: {other.name}, all: true}}.",
             )
         into = inside_job(need.into, place) if need.into not in (None, ".", "./") else need.into and "."
-        own_key, other_key = _key(draft.parameters, shared), _key(other.parameters, shared)
+        own_key, other_key = _key(draft.parameters, common), _key(other.parameters, common)
+        shared = draft.shared if need.shared is None else need.shared
         members: Mapping[object, list[int]] = defaultdict(list)
         for index in other.jobs:
             members[other_key(self.jobs[index].values)].append(index)
@@ -184,7 +187,7 @@ class Graph:
         for row in rows:
             if (key := own_key(row)) not in groups:
                 if key not in members:
-                    wanted = describe_job(shared, tuple(row[draft.parameters.index(n)] for n in shared))
+                    wanted = describe_job(common, tuple(row[draft.parameters.index(n)] for n in common))
                     raise BadInput(
                         f"no job of the step {other.name} has {wanted}, which a job of {draft.name} needs",
                         place=place,
@@ -192,11 +195,11 @@ class Graph:
                     )
                 groups[key] = len(self.groups)
                 self.groups.append(
-                    Group(tuple(members[key]), "into" if into else "needs", into, need.allow_failed)
+                    Group(tuple(members[key]), "into" if into else "needs", into, need.allow_failed, shared)
                 )
             links.append(groups[key])
         return links
 
 
-def _key(parameters: Sequence[str], shared: Sequence[str]) -> Callable[[Row], object]:
-    return itemgetter(*map(parameters.index, shared)) if shared else lambda row: None
+def _key(parameters: Sequence[str], common: Sequence[str]) -> Callable[[Row], object]:
+    return itemgetter(*map(parameters.index, common)) if common else lambda row: None

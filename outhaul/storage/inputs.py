@@ -44,12 +44,12 @@ class InputResolver:
         skipped = [os.path.realpath(path) for path in map(local_path, skip) if path]
         self._skip = frozenset([*skipped, *(locate(path, BOOKKEEPING) for path in skipped)])
         self._hashes = Hashes(cache)
-        self._resolved: dict[tuple[str, str | None], tuple[Source, ...]] = {}
+        self._resolved: dict[Input, tuple[Source, ...]] = {}
         self._files: dict[str, Source] = {}
 
     def resolve(self, input: Input) -> tuple[Source, ...]:
         """Raises `BadInput`."""
-        key = (input.source, input.name)
+        key = input._replace(place="")
         if key not in self._resolved:
             self._resolved[key] = self._resolve(input)
         return self._resolved[key]
@@ -58,6 +58,8 @@ class InputResolver:
         self._hashes.save()
 
     def _resolve(self, input: Input) -> tuple[Source, ...]:
+        if input.optional and not input.source:
+            return ()
         if not input.source or "\0" in input.source:
             raise BadInput(
                 f"{input.source!r} cannot be the name of an input",
@@ -86,7 +88,7 @@ class InputResolver:
                     place=input.place,
                     remedy=_CHOOSE_A_NAME,
                 )
-        return tuple(sources)
+        return tuple(s._replace(shared=input.shared, cached=True) if s.key else s for s in sources)
 
     def _local(self, input: Input, written: str) -> Iterator[Source]:
         path = os.path.join(self._folder, written)
@@ -235,8 +237,10 @@ def merge_sources(parts: Iterable[Sequence[Source]]) -> list[Source]:
             first = merged.setdefault(source.name, source)
             if first.key != source.key:
                 raise _clash(first, source, f"would both be {source.name!r}")
-            if source.executable and not first.executable:
-                merged[source.name] = source
+            if first is not source:
+                # A job may change a file that it gets both ways, so it is private.
+                better = source if source.executable and not first.executable else first
+                merged[source.name] = better._replace(shared=first.shared and source.shared)
     filled: set[str] = set()
     for source in merged.values():
         for folder in parents(source.name):
