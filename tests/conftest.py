@@ -13,6 +13,8 @@ pytest_plugins = [
     "tests.no_skips",
     "tests.project",
     "tests.testbed.azure_fixtures",
+    "tests.testbed.disks",
     "tests.testbed.machine_fixtures",
     "tests.testbed.prefect_fixtures",
+    "tests.testbed.s3_fixtures",
 ]

@@ -17,7 +17,7 @@ def _started(kind, factory):
         yield bed
 
 
-def _lent(bed, monkeypatch):
+def lent(bed, monkeypatch):
     for name, value in bed.env.items():
         monkeypatch.setenv(name, value)
     yield bed
@@ -41,17 +41,17 @@ def openstack_bed(tmp_path_factory):
 
 @pytest.fixture
 def ssh(ssh_bed, monkeypatch):
-    yield from _lent(ssh_bed, monkeypatch)
+    yield from lent(ssh_bed, monkeypatch)
 
 
 @pytest.fixture
 def ec2(ec2_bed, monkeypatch):
-    yield from _lent(ec2_bed, monkeypatch)
+    yield from lent(ec2_bed, monkeypatch)
 
 
 @pytest.fixture
 def openstack(openstack_bed, monkeypatch):
-    yield from _lent(openstack_bed, monkeypatch)
+    yield from lent(openstack_bed, monkeypatch)
 
 
 @pytest.fixture(params=["ec2", "openstack"])
