@@ -102,6 +102,10 @@ class CloudBed(ABC):
             self._take_away(vm)
             return True
 
+    def let_reach(self, port):
+        """Until the reset, let each new VM reach this port of the real loopback."""
+        self._reachable.append(port)
+
     @abstractmethod
     def leftovers(self): ...
 
@@ -145,6 +149,7 @@ class CloudBed(ABC):
         self.user_data = {}
         self._machines = {}
         self._born = {}
+        self._reachable = []
 
     def _terminate_all(self):
         for vm in self.vms:
@@ -157,6 +162,8 @@ class CloudBed(ABC):
         self._born[name] = time.monotonic()
         self.user_data[name] = user_data
         cloud_init.apply(vm, user_data)
+        for port in self._reachable:
+            vm.let_reach(port)
         vm.start()
         return vm
 

@@ -15,6 +15,7 @@ from botocore.awsrequest import AWSRequest
 from botocore.config import Config
 
 from tests.testbed.s3_faults import Refusal
+from tests.testbed.vm import OUTGOING_ADDRESS
 
 CHUNK = 1 << 20
 CHECKSUMS = ("x-amz-checksum-", "x-amz-sdk-checksum-", "content-md5")
@@ -29,8 +30,8 @@ class Request:
     """Decoded, as in /bucket/key."""
     query: dict
     headers: Message = field(repr=False)
-    source: str
-    """The address that it came from."""
+    from_vm: bool
+    """It came from an SSH host or a cloud VM. A Batch node shares our network, so it looks like us."""
     status: int | None = None
     """None until there is an answer."""
     bytes_in: int = 0
@@ -148,7 +149,7 @@ class _Exchange(BaseHTTPRequestHandler):
         path, _, query = self.path.partition("?")
         parameters = dict(parse_qsl(query, keep_blank_values=True))
         request = self.logged = Request(
-            self.command, unquote(path), parameters, self.headers, self.client_address[0]
+            self.command, unquote(path), parameters, self.headers, self.client_address[0] == OUTGOING_ADDRESS
         )
         self.actions = self.server.admit(request)
         time.sleep(self.server.delay)

@@ -48,6 +48,11 @@ class SshBed:
             + f"  IdentityAgent none\n  UserKnownHostsFile {self.known_hosts}\n"
         )
 
+    def let_reach(self, port):
+        """Until the reset, let both hosts reach this port of the real loopback."""
+        for vm in self.vms:
+            vm.let_reach(port)
+
     def leftovers(self):
         """Runs' folders and processes. Plugins and the runner's code are meant to stay."""
         folders = [

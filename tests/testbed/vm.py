@@ -8,6 +8,7 @@ import subprocess
 import tempfile
 import threading
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from http.server import BaseHTTPRequestHandler, HTTPServer
 from pathlib import Path
 
@@ -19,6 +20,8 @@ SSH_PORT = 2222
 METADATA_PORT = 8169
 METADATA_URL = f"http://127.0.0.1:{METADATA_PORT}"
 """On the VM's own loopback, which is all the network that it has."""
+OUTGOING_ADDRESS = "127.76.1.1"
+"""Where a VM's connections come from, as a server that it may reach sees them."""
 
 # All else, the limits on sessions and connections included, is OpenSSH's default.
 SSHD_CONFIG = f"""\
@@ -64,6 +67,7 @@ class Vm:
         self._shared = shared
         self._on_power_off = on_power_off
         self._guest = None
+        self._outgoing = {}
         self._lock = threading.RLock()
         self._folder = tempfile.mkdtemp(prefix="disk-", dir=shared.parent)
         # The disk is mounted in a namespace of this process alone, so it cannot outlive us.
@@ -136,6 +140,8 @@ class Vm:
             self._guest = process
             self.boots += 1
             eventually(self._answers, f"the sshd of {self.name}")
+            for port in self._outgoing:
+                self._forward(port)
             threading.Thread(target=self._await_end, args=(process,), daemon=True).start()
 
     def stop(self):
@@ -144,6 +150,9 @@ class Vm:
             process, self._guest = self._guest, None
             if process:
                 self._end(process)
+            for wire in self._outgoing.values():
+                wire.listen([], 0)
+                wire.reset()
 
     def reboot(self):
         with self._lock:
@@ -158,6 +167,16 @@ class Vm:
                 self.stop()
                 self._end(self._holder)
                 shutil.rmtree(self._folder)
+
+    def let_reach(self, port):
+        """Let the VM reach this port of the real loopback, at the same address. Gives the wire there."""
+        with self._lock:
+            if port not in self._outgoing:
+                dial = partial(socket.create_connection, ("127.0.0.1", port), None, (OUTGOING_ADDRESS, 0))
+                self._outgoing[port] = Wire(dial)
+                if self.running:
+                    self._forward(port)
+            return self._outgoing[port]
 
     def warn_of_preemption(self):
         """From now on, the VM's instance metadata says that it is about to be taken away."""
@@ -233,6 +252,12 @@ class Vm:
             raise ConnectionRefusedError(f"{self.name} is off")
         with ThreadPoolExecutor(1) as thread:
             return thread.submit(make, process).result()
+
+    def _forward(self, port):
+        listener = self._socket()
+        listener.bind(("127.0.0.1", port))
+        listener.listen(256)
+        self._outgoing[port].answer(listener)
 
     def _dial(self):
         connection = self._socket()

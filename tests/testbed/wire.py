@@ -1,4 +1,4 @@
-"""The network between a controller and one VM's sshd, which a test can break."""
+"""The network to one VM's sshd, or from the VM to a store, which a test can break."""
 
 import contextlib
 import socket
@@ -20,7 +20,7 @@ class Wire:
         self.dialled = []
         """The address of each connection so far."""
         self.carried = {"in": 0, "out": 0}
-        """Bytes that went to the VM, and that came from it."""
+        """Bytes that went to the server, and that came from it."""
         self.mend()
 
     def listen(self, addresses, port):
@@ -29,8 +29,12 @@ class Wire:
         self._listeners = []
         for address in addresses:
             assert address.startswith("127."), f"{address} is not on loopback"
-            self._listeners.append(socket.create_server((address, port), backlog=256))
-            threading.Thread(target=self._accept, args=(self._listeners[-1],), daemon=True).start()
+            self.answer(socket.create_server((address, port), backlog=256))
+
+    def answer(self, listener):
+        """Also take the connections of this listening socket."""
+        self._listeners.append(listener)
+        threading.Thread(target=self._accept, args=(listener,), daemon=True).start()
 
     def reset(self):
         """Close the connections that are open now."""
