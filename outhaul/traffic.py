@@ -19,6 +19,8 @@ class Traffic:
     """From machines to the controller."""
     direct: int = 0
     """Between machines and an object store."""
+    published: int = 0
+    """Copied or downloaded into `publish` folders. Only progress shows it."""
 
 
 def hashing(name: str, done: int, total: int) -> None:

@@ -33,6 +33,7 @@ async def watch(machine: MachineSession, mailbox: Mailbox) -> None:
     One of these serves all of a machine's lanes, from `provision` on.
     """
     async for reports in machine.site.watch():
+        machine.record_copying(reports)
         for report in reports:
             if isinstance(report, base.Gone | base.Silent):
                 await _lose_touch(machine, mailbox, report)

@@ -9,6 +9,7 @@ from contextlib import ExitStack
 from typing import Any, NoReturn
 
 from outhaul.cli.arguments import opened
+from outhaul.cli.hashing import showing_hashing
 from outhaul.cli.progress import Progress
 from outhaul.cli.summary import show_summary
 from outhaul.cli.text import complain, count, say
@@ -16,6 +17,7 @@ from outhaul.errors import BadInput, OuthaulError
 from outhaul.launch import Background
 from outhaul.ledger.handle import ENDED, RunHandle
 from outhaul.ledger.views import EXIT_CODES, UNFINISHED
+from outhaul.traffic import listening_to_hashing
 
 REFRESH = 0.25
 SERVER_PATIENCE = 45.0
@@ -43,14 +45,19 @@ def follow_in_foreground(work: Coroutine[Any, Any, None], started: list[str], *,
     Ctrl-C cancels the run if `cancels`, and otherwise only leaves.
     """
     is_new, signals = not started, Signals()
-    background = Background(work)
-    while not (background.wait(0.02) or started):
-        if signals.interrupts or signals.terminated:
-            background.cancel(patience=1)
-            complain(
-                f"Interrupted. To go on: outhaul resume {started[0]}" if started else "Nothing was started."
-            )
-            _exit(UNFINISHED if started else 130)
+    with ExitStack() as stack:
+        stack.enter_context(showing_hashing())
+        background = Background(work)
+        while not (background.wait(0.02) or started):
+            if signals.interrupts or signals.terminated:
+                stack.close()
+                background.cancel(patience=1)
+                complain(
+                    f"Interrupted. To go on: outhaul resume {started[0]}"
+                    if started
+                    else "Nothing was started."
+                )
+                _exit(UNFINISHED if started else 130)
     with opened(started[0]) as handle:
         if is_new:
             say(f"Run {handle.id}: {count(sum(handle.counts().values()), 'job')} on {_target(handle)}")
@@ -76,6 +83,7 @@ def _follow(
     cancelling, at_work = False, time.monotonic()
     with ExitStack() as stack:
         stack.callback(progress.close)
+        stack.enter_context(listening_to_hashing(progress.hashing.note))
         while not background.wait(REFRESH):
             if signals.terminated or signals.interrupts > cancels:
                 if signals.interrupts and cancels and not cancelling:

@@ -1,17 +1,25 @@
-"""A run's progress: a live line on a terminal, and plain lines in a pipe. It reads only the ledger."""
+"""A run's progress: a live line on a terminal, and plain lines in a pipe."""
 
-import os
 import sys
 import time
 from collections import deque
 
-from outhaul.cli.text import count, counts_line, duration, plain, say
+from outhaul.cli.hashing import Hashing
+from outhaul.cli.text import (
+    FIRST_GAP,
+    count,
+    counts_line,
+    duration,
+    is_terminal,
+    moved_line,
+    next_line_due,
+    plain,
+    say,
+)
 from outhaul.core.model import FINAL
 from outhaul.ledger.handle import RunHandle
+from outhaul.ledger.transfers import read_moved
 from outhaul.ledger.views import count_reused, read_machines
-
-FIRST_GAP = 2.0
-LONGEST_GAP = 60.0
 
 
 class Estimate:
@@ -32,7 +40,10 @@ class Estimate:
 
 
 class Progress:
+    """It reads only the ledger, but for what `hashing` hears in this process."""
+
     def __init__(self, handle: RunHandle, *, from_start: bool) -> None:
+        self.hashing = Hashing()
         self._handle = handle
         self._start = time.monotonic()
         self._note = 0 if from_start else max((number for number, _ in handle.notes()), default=0)
@@ -41,7 +52,7 @@ class Progress:
         self._counts: dict[str, int] = {}
         self._reused = 0
         self._counted = 0.0
-        self._screen = _Live() if sys.stdout.isatty() and os.environ.get("TERM") != "dumb" else _Lines()
+        self._screen = _Live() if is_terminal(sys.stdout) else _Lines()
 
     def tell(self, text: str) -> None:
         self._screen.tell(plain(text))
@@ -66,7 +77,10 @@ class Progress:
             machines = read_machines(self._handle.ledger, self._handle)
             starting = sum(machine.state == "starting" for machine in machines)
             words += f"; starting {count(starting, 'machine')}" if starting else ""
-        self._screen.show(done, total, words, now - self._start, left)
+        totals, rates = read_moved(self._handle)
+        moving = moved_line({kind: totals[kind] for kind in rates}, rates)
+        lines = list(filter(None, (words, moving, self.hashing.line())))
+        self._screen.show(done, total, lines, now - self._start, left)
 
     def close(self) -> None:
         self._tell_notes()
@@ -81,9 +95,10 @@ class _Lines:
     def tell(self, text: str) -> None:
         say(text)
 
-    def show(self, done: int, total: int, words: str, elapsed: float, left: float | None) -> None:
+    def show(self, done: int, total: int, lines: list[str], elapsed: float, left: float | None) -> None:
+        words = "; ".join(lines)
         if words != self._words and elapsed >= self._due:
-            self._words, self._due = words, elapsed + min(max(elapsed / 10, FIRST_GAP), LONGEST_GAP)
+            self._words, self._due = words, next_line_due(elapsed)
             rest = "" if left is None else f"; about {duration(left)} left"
             say(f"[{duration(elapsed)}] {done:,}/{total:,} done: {words}{rest}")
 
@@ -102,7 +117,7 @@ class _Live:
     def tell(self, text: str) -> None:
         self._live.console.print(text, markup=False, emoji=False, soft_wrap=True)
 
-    def show(self, done: int, total: int, words: str, elapsed: float, left: float | None) -> None:
+    def show(self, done: int, total: int, lines: list[str], elapsed: float, left: float | None) -> None:
         from rich.console import Group
         from rich.progress_bar import ProgressBar
         from rich.table import Table
@@ -112,7 +127,7 @@ class _Live:
         rest = "" if left is None else f", about {duration(left)} left"
         bar = ProgressBar(max(total, 1), done, width=30, complete_style="green")
         line.add_row(bar, Text(f"{done:,}/{total:,}", "bold"), Text(duration(elapsed) + rest))
-        self._live.update(Group(line, Text(words, "dim")), refresh=True)
+        self._live.update(Group(line, Text("\n".join(lines), "dim")), refresh=True)
 
     def close(self) -> None:
         self._live.stop()

@@ -54,6 +54,7 @@ def run(
     import asyncio
 
     from outhaul import launch
+    from outhaul.cli.hashing import showing_hashing
     from outhaul.home import Home
     from outhaul.planning.preflight import Request
 
@@ -64,9 +65,12 @@ def run(
         from outhaul.cli.dry_run import show_forecast
         from outhaul.planning.dry_run import forecast
 
-        show_forecast(asyncio.run(forecast(home, request, launch.LazyBlockStore(home))))
+        with showing_hashing():
+            found = asyncio.run(forecast(home, request, launch.LazyBlockStore(home)))
+        show_forecast(found)
     elif detach:
-        asyncio.run(launch.start(home, request, started.append, detached=True))
+        with showing_hashing():
+            asyncio.run(launch.start(home, request, started.append, detached=True))
         say(f"Run {started[0]} goes on in the background.")
         say(f"To look: outhaul status {started[0]}\nTo follow it: outhaul resume {started[0]}")
     else:

@@ -56,6 +56,7 @@ def status(run: str, list_jobs: bool, as_json: bool) -> None:
     from outhaul.cli.dead_flow_runs import close_dead_flow_runs
     from outhaul.cli.summary import show_summary
     from outhaul.ledger.remarks import describe_remarks
+    from outhaul.ledger.transfers import read_moved
     from outhaul.ledger.views import read_jobs, read_machines, total_cost
 
     with arguments.opened(run) as handle:
@@ -65,6 +66,7 @@ def status(run: str, list_jobs: bool, as_json: bool) -> None:
             facts["machines"] = [machine._asdict() for machine in machines]
             facts["remarks"] = describe_remarks(handle)
             facts["cost"] = total_cost(machines)
+            facts["bytes"] = read_moved(handle).public
             say(json.dumps(facts))
         else:
             if list_jobs:

@@ -4,10 +4,11 @@ import shlex
 import time
 from collections.abc import Sequence
 
-from outhaul.cli.text import coloured, count, counts_line, duration, money, plain, say, table
+from outhaul.cli.text import coloured, count, counts_line, duration, money, moved_line, plain, say, table
 from outhaul.ledger.handle import ENDED, RunHandle
 from outhaul.ledger.notes import resume_command
 from outhaul.ledger.remarks import describe_remarks
+from outhaul.ledger.transfers import read_moved
 from outhaul.ledger.views import (
     Failure,
     MachineStatus,
@@ -20,6 +21,7 @@ from outhaul.storage.locations import redact
 
 TAIL_LINES = 8
 SHOWN_MACHINES = 20
+SHOWN_BYTES = 10_000_000
 
 
 def machines_table(machines: Sequence[MachineStatus]) -> str:
@@ -61,6 +63,10 @@ def show_summary(handle: RunHandle, *, all_machines: bool = False) -> str:
     machines = read_machines(handle.ledger, handle)
     if (cost := total_cost(machines)) is not None:
         say(f"Cost:     {money(cost)}" + (f" of a budget of {money(budget)}" if budget else ""))
+    moved = read_moved(handle)
+    if moved.rates or sum(moved.public.values()) >= SHOWN_BYTES:
+        totals = moved.public | {kind: moved.totals[kind] for kind in moved.rates}
+        say(f"Moved:    {moved_line(totals, moved.rates)}")
     say(f"Results:  {plain(redact(handle.spec['results']))}")
     for _, url in handle.flow_runs()[-1:]:
         if url:

@@ -4,8 +4,12 @@ import os
 import re
 import sys
 from collections.abc import Mapping, Sequence
+from typing import TextIO
 
 import click
+
+FIRST_GAP = 2.0
+LONGEST_GAP = 60.0
 
 # Jobs' output and file names must not steer the terminal.
 _ESCAPES = re.compile(r"\x1b\[[0-9;?]*[A-Za-z]")
@@ -19,6 +23,7 @@ _COLOURS = {
     "paused": "yellow",
     "interrupted": "yellow",
 }
+_MOVES = {"direct": "between machines and the store"}
 _ORDER = (
     "succeeded", "failed", "cancelled", "skipped", "held", "paused",
     "cancelling", "collecting", "running", "waiting",
@@ -39,6 +44,15 @@ def say(text: str = "") -> None:
 
 def complain(text: str) -> None:
     click.echo(plain(text), err=True)
+
+
+def is_terminal(stream: TextIO) -> bool:
+    return stream.isatty() and os.environ.get("TERM") != "dumb"
+
+
+def next_line_due(elapsed: float) -> float:
+    """In a pipe, lines of progress come ever more seldom, so that a long run's log stays short."""
+    return elapsed + min(max(elapsed / 10, FIRST_GAP), LONGEST_GAP)
 
 
 def coloured(state: str) -> str:
@@ -63,6 +77,24 @@ def duration(seconds: float) -> str:
     if hours:
         return f"{hours}h {minutes:02}m"
     return f"{minutes}m {seconds:02}s" if minutes else f"{seconds}s"
+
+
+def size(number: float) -> str:
+    """Bytes, in the decimal units that `2GB` has in a job file."""
+    for unit in ("B", "kB", "MB", "GB", "TB"):
+        if number < 999.5 or unit == "TB":
+            break
+        number /= 1000
+    return f"{number:.1f} {unit}" if number < 9.95 and unit != "B" else f"{number:,.0f} {unit}"
+
+
+def moved_line(totals: Mapping[str, int], rates: Mapping[str, float]) -> str:
+    """As in `2.1 GB sent at 48 MB/s, 30 MB fetched`."""
+    return ", ".join(
+        f"{size(total)} {_MOVES.get(kind, kind)}" + (f" at {size(rates[kind])}/s" if kind in rates else "")
+        for kind, total in totals.items()
+        if total
+    )
 
 
 def money(amount: float | None) -> str:

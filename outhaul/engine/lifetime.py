@@ -10,6 +10,7 @@ from outhaul.backends.base import Context
 from outhaul.core.model import RunState
 from outhaul.engine.controller import Controller
 from outhaul.engine.index import write_index
+from outhaul.engine.meter import Meter
 from outhaul.engine.step_lock import StepLock
 from outhaul.errors import OuthaulError, describe
 from outhaul.ledger.handle import ENDED, RunHandle
@@ -18,6 +19,7 @@ from outhaul.planning.environment import forget_environment, load_environment
 from outhaul.planning.recording import urls_file
 from outhaul.planning.targets import BlockStore, find_secrets, load_run_target, require_secrets
 from outhaul.storage.results import ResultStore
+from outhaul.traffic import Traffic
 
 
 @asynccontextmanager
@@ -26,22 +28,24 @@ async def open_controller(
 ) -> AsyncIterator[Controller]:
     """The run's controller, not yet started. The caller holds its `ControllerLock` throughout."""
     async with AsyncExitStack() as stack:
+        meter = Meter(handle)
         try:
-            controller = await _make_controller(handle, blocks, only, stack)
+            controller = await _make_controller(handle, blocks, only, meter.traffic, stack)
         except OuthaulError:
             # A `resume` that was refused must not take effect under some later command.
             handle.drop_requests("resume")
             raise
-        try:
-            yield controller
-        finally:
-            await controller.close()
+        async with meter.running():
+            try:
+                yield controller
+            finally:
+                await controller.close()
         if controller.state.outcome is not None:
             await _conclude(controller, controller.state.outcome)
 
 
 async def _make_controller(
-    handle: RunHandle, blocks: BlockStore, only: str | None, stack: AsyncExitStack
+    handle: RunHandle, blocks: BlockStore, only: str | None, traffic: Traffic, stack: AsyncExitStack
 ) -> Controller:
     home, writer = handle.ledger.home, RunWriter(handle)
     steps = handle.steps
@@ -78,6 +82,7 @@ async def _make_controller(
         secrets,
         load_environment(home, handle.id),
         plugins,
+        traffic=traffic,
         transfer=getattr(target, "transfer", "relay"),
     )
     backend = open_backend(target, context)

@@ -4,7 +4,7 @@ import asyncio
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Sequence
 from typing import Any, TypeVar
 
-from outhaul.backends.base import Backend, Site, SiteError
+from outhaul.backends.base import Backend, Report, Site, SiteError
 from outhaul.core.events import Event
 from outhaul.core.model import Attempt, Job, Machine
 from outhaul.engine.harvests import Harvests, PendingResult
@@ -12,12 +12,15 @@ from outhaul.engine.lane import Lane
 from outhaul.engine.lanes import Lanes
 from outhaul.engine.mailbox import Mailbox
 from outhaul.engine.waiting import Changes
+from outhaul.ledger.transfers import save_copy_seconds
 from outhaul.ledger.writer import RunWriter
 from outhaul.planning.jobs import PreparedJob
 from outhaul.records import Ended
 from outhaul.values import Verb
 
 T = TypeVar("T")
+
+TRIFLING_COPY_SECONDS = 0.02
 
 
 class Retired(Exception):
@@ -100,6 +103,16 @@ class MachineSession:
     def unstaged(self, attempts: Iterable[Attempt]) -> list[str]:
         needed = {plugin for attempt in attempts for plugin in attempt.demand.plugins}
         return sorted(needed - self.plugins.keys() - self.record.broken)
+
+    def record_copying(self, reports: Iterable[Report]) -> None:
+        """Keep the time that attempts spent copying their inputs, for the run's summary."""
+        if slow := {
+            end.attempt: end.copy_seconds
+            for end in reports
+            if type(end) is Ended and end.copy_seconds > TRIFLING_COPY_SECONDS
+            if end.attempt in self.record.attempts
+        }:
+            save_copy_seconds(self._writer.handle, slow)
 
     async def unless_retired(self, call: Awaitable[T]) -> T:
         """Raises `Retired`."""

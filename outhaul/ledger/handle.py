@@ -156,6 +156,14 @@ class RunHandle:
             for later in self.later_in_same_results()
         )
 
+    def part(self, kind: str) -> Any:
+        """The latest value that `save_part` was given, or None."""
+        rows = self.ledger.rows("SELECT value FROM parts WHERE run = ? AND kind = ?", self.key, kind)
+        return json.loads(rows[0][0]) if rows else None
+
+    def save_part(self, kind: str, value: object) -> None:
+        self.ledger.write("REPLACE INTO parts VALUES (?, ?, 0, ?)", self.key, kind, encode(value))
+
     def note(self, text: str) -> None:
         statement = "INSERT INTO notes (run, at, text) VALUES (?, ?, ?)"
         self.ledger.write(statement, self.key, time.time(), storable(text))

@@ -5,6 +5,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator
 
 from outhaul.ledger.handle import RunHandle
+from outhaul.ledger.transfers import describe_copying
 from outhaul.storage.locations import BOOKKEEPING, locate, redact
 
 EXAMPLES = 3
@@ -50,6 +51,10 @@ def _some(names: Iterable[str]) -> str:
 
 
 def describe_remarks(handle: RunHandle) -> list[str]:
+    return [*_describe_results(handle), *describe_copying(handle)]
+
+
+def _describe_results(handle: RunHandle) -> list[str]:
     """A sentence for each kind of remark, and for each different warning."""
     results, groups = redact(handle.spec["results"]), defaultdict(list)
     for job, kind, detail in read_remarks(handle):

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 from outhaul.ledger.database import Ledger
 from outhaul.ledger.handle import RunHandle
 from outhaul.ledger.remarks import describe_remarks
+from outhaul.ledger.transfers import Moved, read_moved
 from outhaul.storage.locations import locate, redact
 
 EXIT_CODES = {"succeeded": 0, "failed": 1, "cancelled": 1}
@@ -62,7 +63,9 @@ class Run:
     jobs: list[JobStatus]
     machines: list[MachineStatus]
     remarks: list[str] = field(default_factory=list)
-    """Sentences on the results that it replaced, brought back or moved, and its jobs' warnings."""
+    """Sentences on the results that it replaced, brought back or moved, and its warnings."""
+    bytes: dict[str, int] = field(default_factory=lambda: Moved({}, {}).public)
+    """The bytes of files `sent` to machines, `fetched` from them, and moved `direct`ly to or from a store."""
 
     @property
     def ok(self) -> bool:
@@ -114,6 +117,7 @@ def read_run(handle: RunHandle) -> Run:
         list(read_jobs(handle)),
         read_machines(handle.ledger, handle),
         describe_remarks(handle),
+        read_moved(handle).public,
     )
 
 
