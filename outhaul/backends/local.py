@@ -9,13 +9,15 @@ import threading
 from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import Future
 from contextlib import suppress
+from pathlib import Path
 from typing import Any
 
 from outhaul.backends.base import Backend, Context, Site, SiteError
 from outhaul.backends.runner_site import Channel, RunnerSite, Transport
+from outhaul.errors import BadInput
 from outhaul.records import Shape
 from outhaul.runner import machine as this_machine
-from outhaul.runner.layout import Layout
+from outhaul.runner.layout import Layout, names_in
 from outhaul.spec.targets.local import LocalTarget
 from outhaul.values import FileRef, Offer
 
@@ -98,8 +100,9 @@ class LocalTransport(Transport):
 
 
 class LocalSite(RunnerSite):
-    def __init__(self, context: Context, machine: str, slots: int, environment: Mapping[str, str]) -> None:
-        root = str(context.home.folder("machine"))
+    def __init__(
+        self, context: Context, machine: str, root: str, slots: int, environment: Mapping[str, str]
+    ) -> None:
         self._layout = Layout(root, machine)
         super().__init__(
             LocalTransport(),
@@ -125,11 +128,36 @@ class LocalBackend(Backend):
         self._environment = dict(context.environment or os.environ)
 
     async def list_offers(self) -> Sequence[Offer]:
+        if self._target.workdir:
+            await asyncio.to_thread(_check_workdir, self._target.workdir.expanduser())
         gpus = await asyncio.to_thread(this_machine.gpus, self._environment)
         shape = Shape(self._target.slots or this_machine.cores(), this_machine.memory(), len(gpus))
-        return [Offer("local", shape, static=True)]
+        disk = this_machine.disk(str(self._target.workdir or self._context.home.path / "machine"))
+        return [Offer("local", shape, static=True, disk=disk or None)]
 
     def site(
         self, machine: str, offer: Offer, record: Mapping[str, Any], save: Callable[[dict[str, Any]], None]
     ) -> Site:
-        return LocalSite(self._context, machine, offer.shape.cores, self._environment)
+        workdir = self._target.workdir
+        root = workdir.expanduser() if workdir else self._context.home.folder("machine")
+        return LocalSite(self._context, machine, str(root), offer.shape.cores, self._environment)
+
+
+def _check_workdir(workdir: Path) -> None:
+    def unusable(why: str, remedy: str = "Choose a folder that you can write.") -> BadInput:
+        return BadInput(f"cannot use {workdir}: {why}", place="target.workdir", remedy=remedy)
+
+    if not workdir.is_absolute():
+        raise unusable("a saved block has no folder for it to start at", "Give an absolute path.")
+    for path in map(this_machine.nearest_existing, (str(workdir), f"{workdir}/runs")):
+        if not os.path.isdir(path):
+            raise unusable(f"{path} is not a folder")
+        if not os.access(path, os.R_OK | os.W_OK | os.X_OK):
+            raise unusable(f"you may not write in {path}")
+    if not any(workdir.glob("runner-*.pyz")):
+        for name in ("trash", "plugins"):
+            if names_in(f"{workdir}/{name}"):
+                raise unusable(
+                    f"it has a folder {name}, from which Outhaul would delete files",
+                    f"Give Outhaul a folder of its own, such as {workdir}/outhaul.",
+                )

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import sys
 from collections.abc import Mapping
 
 
@@ -47,6 +48,24 @@ def memory() -> int:
     return size
 
 
+def nearest_existing(path: str) -> str:
+    """The path itself, or the place in which it would be made."""
+    path = os.path.abspath(os.path.expanduser(path))
+    while not os.path.lexists(path):
+        path = os.path.dirname(path)
+    return path
+
+
+def disk(folder: str) -> int:
+    """The most bytes that the folder's file system could have free, or 0 if it does not say."""
+    try:
+        usage = os.statvfs(nearest_existing(folder))
+    except OSError:
+        return 0
+    reserved = usage.f_bfree - usage.f_bavail
+    return max(0, usage.f_blocks - reserved) * usage.f_frsize
+
+
 def gpus(environment: Mapping[str, str]) -> list[str]:
     """The devices that jobs may use, as `CUDA_VISIBLE_DEVICES` names them."""
     if "CUDA_VISIBLE_DEVICES" in environment:
@@ -84,4 +103,4 @@ def boot() -> str:
 
 
 if __name__ == "__main__":
-    print("\nouthaul-runner", cores(), memory(), len(gpus(os.environ)))
+    print("\nouthaul-runner", cores(), memory(), len(gpus(os.environ)), disk(sys.argv[1]))

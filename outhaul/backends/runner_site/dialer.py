@@ -122,13 +122,18 @@ def why_broken(error: BaseException) -> str:
 
 async def measure(transport: Transport, python: str = "python3") -> Shape:
     """What a machine has. Nothing is written there. Raises `SiteError`."""
+    return (await measure_with_disk(transport, python, "~"))[0]
+
+
+async def measure_with_disk(transport: Transport, python: str, workdir: str) -> tuple[Shape, int | None]:
+    """As `measure`, with the `Offer.disk` of a folder that need not exist yet."""
     try:
         async with asyncio.timeout(OPENING_TIME):
-            line = await Line.run(transport, python, "machine.py")
+            line = await Line.run(transport, python, "machine.py", [workdir])
             try:
-                cores, memory, gpus = map(int, await line.words())
+                cores, memory, gpus, disk = map(int, await line.words())
             finally:
                 line.close()
     except (OSError, EOFError, ValueError) as error:
         raise SiteError(f"cannot measure the machine: {why_broken(error)}") from None
-    return Shape(cores, memory, gpus)
+    return Shape(cores, memory, gpus), disk or None

@@ -5,8 +5,9 @@ from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from typing import Any
 
-from outhaul.backends.base import Backend, Context, Site, SiteError
-from outhaul.backends.runner_site import RunnerSite, measure
+from outhaul.backends.base import Backend, Context, Site, SiteError, StandingHost
+from outhaul.backends.runner_site import RunnerSite
+from outhaul.backends.runner_site.dialer import measure_with_disk
 from outhaul.backends.ssh.connect import Connection, Login
 from outhaul.backends.ssh.transport import SshTransport
 from outhaul.errors import BadInput
@@ -64,23 +65,33 @@ class SshBackend(Backend):
         self._login = Login(target.ssh_config, private_key, target.host_keys)
 
     async def list_offers(self) -> Sequence[Offer | Notice]:
-        found = await asyncio.gather(*map(self._measure_host, self._target.hosts))
+        found = await asyncio.gather(*map(self._measure_host, self.standing_hosts()))
         problems = [each for each in found if isinstance(each, str)]
         if len(problems) == len(found):
             raise BadInput("no host can be used", place="target.hosts", remedy="\n".join(problems))
         return [each if isinstance(each, Offer) else Notice(f"Going on without {each}") for each in found]
+
+    def standing_hosts(self) -> Sequence[StandingHost]:
+        target = self._target
+        return [
+            StandingHost(
+                host, SshTransport(partial(self._login.connect, host)), target.python, target.workdir
+            )
+            for host in target.hosts
+        ]
 
     def site(
         self, machine: str, offer: Offer, record: Mapping[str, Any], save: Callable[[dict[str, Any]], None]
     ) -> Site:
         return HostSite(self._login, self._target, self._context, machine, offer, record, save)
 
-    async def _measure_host(self, host: str) -> Offer | str:
-        transport = SshTransport(partial(self._login.connect, host))
+    async def _measure_host(self, standing: StandingHost) -> Offer | str:
+        host, transport = standing.name, standing.transport
+        measure = partial(measure_with_disk, transport, standing.python, standing.workdir)
         try:
-            shape = await retry(lambda: measure(transport, self._target.python), backoff([1.0], patience=0))
+            shape, disk = await retry(measure, backoff([1.0], patience=0))
         except SiteError as error:
             return f"{host}: {str(error).removeprefix(f'cannot connect to {host}: ')}"
         finally:
             await transport.close()
-        return Offer(host, shape._replace(cores=self._target.slots or shape.cores), static=True)
+        return Offer(host, shape._replace(cores=self._target.slots or shape.cores), static=True, disk=disk)

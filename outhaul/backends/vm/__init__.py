@@ -49,7 +49,9 @@ class VmBackend(Backend):
         shape = Shape(target.slots or nominal.cores, usable_memory(nominal.memory), nominal.gpus)
         price = target.price_per_hour or 0.0
         offer = Offer(ON_DEMAND, shape, target.max_machines, target.min_machines, target.idle, price)
-        return self.offers(offer._replace(stops_after=power_off_after(target)))
+        # Another workdir may be on a disk that the image or `setup` mounts.
+        disk = target.disk_size << 30 if target.disk_size and target.workdir.startswith("~") else None
+        return self.offers(offer._replace(stops_after=power_off_after(target), disk=disk))
 
     async def rejoin(self, records: Sequence[Mapping[str, Any]]) -> None:
         for record in records:

@@ -1,6 +1,9 @@
 """The machine that runs the controller."""
 
+from pathlib import Path
 from typing import Literal
+
+from pydantic import Field
 
 from outhaul.spec.targets.base import Target
 
@@ -11,3 +14,6 @@ class LocalTarget(Target):
     backend_class = "outhaul.backends.local:LocalBackend"
 
     kind: Literal["local"] = "local"
+    workdir: Path | None = Field(
+        None, description="The folder that holds jobs' folders and plugins. By default, one in OUTHAUL_HOME."
+    )
