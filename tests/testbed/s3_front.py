@@ -96,8 +96,8 @@ class Front(ThreadingHTTPServer):
         self.signer = S3SigV4Auth(credentials, "s3", "us-east-1")
         self.requests = []
         self.delay = 0
-        self.begun = set()
-        """The path of every multipart upload that was ever asked for."""
+        self.begun = {}
+        """The path of every multipart upload that was ever asked for, and the checksums that they named."""
         self._faults = []
         self._lock = threading.Lock()
 
@@ -121,11 +121,28 @@ class Front(ThreadingHTTPServer):
         with self._lock:
             self.requests.append(request)
             if request.method == "POST" and "uploads" in request.query:
-                self.begun.add(request.path)
+                algorithm = request.headers.get("x-amz-checksum-algorithm", "").upper()
+                self.begun.setdefault(request.path, set()).add(algorithm)
             due = [each for each in self._faults if len(each.hits) != each.times and each.matches(request)]
             for fault in due:
                 fault.hits.append(request)
         return [fault.action for fault in due]
+
+    def refuse_by_state(self, request):
+        """Two of AWS's rules that MinIO lacks, which depend on what the store holds."""
+        hashed_part = request.checked and request.part and "x-amz-checksum-sha256" in request.headers
+        if hashed_part and "SHA256" not in self.begun.get(request.path, {"SHA256"}):
+            raise Refusal(400, "InvalidRequest", "Checksum Type mismatch occurred")
+        creates = request.headers.get("If-None-Match") == "*"
+        if creates and "x-amz-copy-source" in request.headers and self._exists(request.path):
+            raise Refusal(412, "PreconditionFailed", "The object exists already.")
+
+    def _exists(self, path):
+        probe = AWSRequest("HEAD", f"http://127.0.0.1:{self.store_port}{quote(path)}")
+        self.signer.add_auth(probe)
+        with closing(http.client.HTTPConnection("127.0.0.1", self.store_port)) as store:
+            store.request("HEAD", quote(path), headers=dict(probe.headers))
+            return store.getresponse().status == 200
 
     def _withdraw(self, fault):
         with self._lock, suppress(ValueError):
@@ -157,6 +174,7 @@ class _Exchange(BaseHTTPRequestHandler):
             refuse_as_aws(request)
             for action in self.actions:
                 action.on_arrival(request)
+            self.server.refuse_by_state(request)
         except Refusal as refusal:
             self._refuse(refusal)
             return

@@ -89,6 +89,23 @@ def test_put_of_unknown_length_is_refused(minio, bucket):
     assert minio.names(bucket) == []
 
 
+def test_part_with_a_hash_is_refused_unless_its_upload_named_that_hash(minio, bucket):
+    statuses = []
+    for options in ({}, {"ChecksumAlgorithm": "SHA256"}):
+        upload = minio.client.create_multipart_upload(**place(bucket), **options)["UploadId"]
+        url = sign(minio, "upload_part", bucket, UploadId=upload, PartNumber=1, ChecksumSHA256=SHA256)
+        statuses.append(send("PUT", url, DATA, CHECKSUM)[0])
+    assert statuses == [400, 200]
+
+
+def test_copy_that_must_create_its_object_is_refused_the_second_time(minio, bucket):
+    minio.put(f"{bucket}/a", b"x")
+    copy = {**place(bucket, "b é"), "CopySource": place(bucket), "IfNoneMatch": "*"}
+    minio.client.copy_object(**copy)
+    with pytest.raises(minio.client.exceptions.ClientError, match="PreconditionFailed"):
+        minio.client.copy_object(**copy)
+
+
 def test_url_is_refused_for_another_key_and_once_it_has_expired(minio, bucket, monkeypatch):
     assert send("PUT", sign(minio, "put_object", bucket).replace("/a?", "/b?"), DATA * 5)[0] == 403
     monkeypatch.setattr("botocore.auth.get_current_datetime", lambda: datetime.now(UTC) - timedelta(hours=2))
