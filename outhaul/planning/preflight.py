@@ -2,6 +2,8 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import partial
+from itertools import islice
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -10,15 +12,17 @@ from outhaul.backends.base import Context
 from outhaul.errors import BadInput
 from outhaul.home import Home
 from outhaul.planning.file_sets import FileSet
+from outhaul.planning.on_target import find_on_hosts
 from outhaul.planning.targets import BlockStore, choose_target, find_secrets, require_secrets
 from outhaul.planning.transfer import check_transfer
 from outhaul.records import Input, JobSpec, Notice, Resources, Shape, Source
+from outhaul.runner.search import Match
 from outhaul.spec.files import results_on_disk
 from outhaul.spec.plan import Plan, PlannedJob
-from outhaul.spec.targets import Target
+from outhaul.spec.targets import LocalTarget, Target
 from outhaul.spec.urls import without_password
 from outhaul.storage.errors import SourceError
-from outhaul.storage.inputs import InputResolver, merge_sources
+from outhaul.storage.inputs import InputResolver, Wanted, merge_sources
 from outhaul.storage.locations import local_path
 from outhaul.storage.plugins import pack_plugin
 from outhaul.storage.results import ResultStore
@@ -26,6 +30,9 @@ from outhaul.values import Offer, StepSpec
 
 if TYPE_CHECKING:
     from outhaul.spec.model import JobFile
+
+# The big inputs of this many jobs are hashed side by side.
+_LOOKAHEAD = 64
 
 
 @dataclass(frozen=True)
@@ -80,6 +87,7 @@ class Preflight:
         self.found: list[Sequence[Source]] = []
         """What each of `inputs` was made from."""
         self._input_numbers: dict[Input, int] = {}
+        self._on_hosts: Mapping[Wanted, Sequence[Match]] = {}
         self._fitting: set[Resources] = set()
 
     @classmethod
@@ -95,6 +103,9 @@ class Preflight:
         backend = open_backend(target, Context(home, run))
         try:
             preflight = cls(home, run, plan, target, await backend.list_offers())
+            if any(step.has_inputs_on_target for step in plan.steps) and not isinstance(target, LocalTarget):
+                usable = {offer.name for offer in preflight.offers}
+                preflight._on_hosts = await find_on_hosts(backend, usable, plan, run)
         finally:
             await backend.close()
         preflight.secrets = secrets
@@ -113,7 +124,8 @@ class Preflight:
     def steps(self, archives: Path | None) -> list[StepSpec]:
         """The plan's steps, with their plugins packed into `archives`."""
         used = dict.fromkeys(key for step in self.plan.steps for key in step.plugins)
-        plugins = {key: pack_plugin(self.plan.plugins[key], archives, skip=self._ours) for key in used}
+        pack = partial(pack_plugin, into=archives, skip=self._ours, cache=self.home.path / "packed-plugins")
+        plugins = {key: pack(self.plan.plugins[key]) for key in used}
         return [
             StepSpec(step.name, step.parameters, tuple(plugins[key] for key in step.plugins), step.secrets)
             for step in self.plan.steps
@@ -121,11 +133,12 @@ class Preflight:
 
     def jobs(self) -> Iterator[tuple[PlannedJob, JobSpec, list[int]]]:
         """Each job with its `JobSpec`, and its inputs as indexes into `inputs`."""
-        resolver = InputResolver(self.plan.folder, self.home.folder() / "hashes", skip=self._ours)
+        resolver = InputResolver(
+            self.plan.folder, self.home.folder() / "hashes", skip=self._ours, on_hosts=self._on_hosts
+        )
         merged: set[tuple[int, ...]] = set()
         try:
-            for job in self.plan.jobs:
-                spec = self.plan.job_spec(job, self.run)
+            for job, spec in self._specs(resolver):
                 if spec.resources not in self._fitting:
                     self._check_fit(job, spec.resources)
                 numbers = [self._number(resolver, entry) for entry in spec.inputs]
@@ -135,15 +148,25 @@ class Preflight:
                 yield job, spec, numbers
         finally:
             resolver.close()
-        check_transfer(self.target, self.results, self.found)
+        check_transfer(self.target, self.results, ([one for one in files if one.url] for files in self.found))
+
+    def _specs(self, resolver: InputResolver) -> Iterator[tuple[PlannedJob, JobSpec]]:
+        jobs = iter(self.plan.jobs)
+        while batch := [(job, self.plan.job_spec(job, self.run)) for job in islice(jobs, _LOOKAHEAD)]:
+            for entry in dict.fromkeys(entry for _, spec in batch for entry in spec.inputs):
+                if entry not in self._input_numbers:
+                    resolver.expect(entry)
+            yield from batch
 
     def _number(self, resolver: InputResolver, entry: Input) -> int:
-        key = entry._replace(place="")
-        if key not in self._input_numbers:
-            self._input_numbers[key] = len(self.inputs)
-            self.found.append(resolver.resolve(entry))
-            self.inputs.append(FileSet.of_input(self.found[-1]))
-        return self._input_numbers[key]
+        if entry not in self._input_numbers:
+            # The same entry in several steps is stored once.
+            number = self._input_numbers.setdefault(entry._replace(place=""), len(self.inputs))
+            if number == len(self.inputs):
+                self.found.append(resolver.resolve(entry))
+                self.inputs.append(FileSet.of_input(self.found[-1]))
+            self._input_numbers[entry] = number
+        return self._input_numbers[entry]
 
     def _check_clash(self, spec: JobSpec, numbers: Sequence[int]) -> None:
         try:
@@ -160,6 +183,14 @@ class Preflight:
                 f"job {job.id} fits no machine: it needs {_words(shape, shape)}, and a machine has {sizes}",
                 place=job.step.place,
                 remedy="Lower its resources, raise --slots, or choose a target with larger machines.",
+            )
+        disks = [offer.disk for offer in self.offers if offer.shape.holds(shape)]
+        if None not in disks and resources.disk > (most := max(disk or 0 for disk in disks)):
+            raise BadInput(
+                f"job {job.id} fits no machine: it needs {resources.disk / 1e9:,.4g} GB of disk,"
+                f" and a machine has at most {most / 1e9:,.4g} GB",
+                place=job.step.place,
+                remedy="Lower resources.disk, or give the target a larger disk or a workdir on one.",
             )
         self._fitting.add(resources)
 

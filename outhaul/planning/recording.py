@@ -104,6 +104,7 @@ def _write(draft: RunDraft, request: Request, preflight: Preflight) -> Callable[
         "group": [group._asdict() for group in plan.groups],
         "input": [[{**records.encode(one), "url": one.url} for one in sources] for sources in inputs],
         "unclaimed": preflight.unclaimed,
+        "needed_elsewhere": plan.needed_elsewhere,
     }
     return partial(
         draft.publish,

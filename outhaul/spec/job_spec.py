@@ -213,7 +213,7 @@ class _Parts:
     def pattern(self, text: str, place: Place) -> Fill:
         """A pattern as in .gitignore, in which a parameter's value is plain text."""
         template = self.template(text, place)
-        fill = template.filler(lambda value: re.sub(r"[][*?!#\\ ]", r"\\\g<0>", value))
+        fill = template.filler(lambda value: re.sub(r"[][*?!\\]", r"\\\g<0>", value))
         return fill if template.slots else _Constant(fill(()))
 
     def publish(self, step: model.StepKeys, place: Place) -> Fill:

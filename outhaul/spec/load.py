@@ -68,6 +68,7 @@ def load_plan(
         graph = Graph()
         for draft, step in zip(drafts, steps, strict=True):
             graph.add(draft, step)
+        notes += graph.notes_on_temp_outputs()
         plan = Plan(
             name=name,
             folder=Path.cwd() if start.remote else Path(start.location),
@@ -203,7 +204,15 @@ def _planned(
     keys = tuple(register(plugin, draft.name, plugins) for plugin in {**shared, **own}.values())
     step = draft.keys
     return PlannedStep(
-        draft.name, str(draft.place), draft.parameters, keys, tuple(step.secrets), step.retries
+        draft.name,
+        str(draft.place),
+        draft.parameters,
+        keys,
+        tuple(step.secrets),
+        step.retries,
+        has_inputs_on_target=any(isinstance(entry, model.Input) and entry.on_target for entry in step.inputs),
+        publishes=bool(step.publish),
+        has_temp_outputs=any(output.temp for output in step.outputs),
     )
 
 

@@ -26,6 +26,9 @@ class PlannedStep:
     """Keys of `Plan.plugins`: the file's plugins and this step's own."""
     secrets: tuple[str, ...]
     retries: int
+    has_inputs_on_target: bool = False
+    publishes: bool = False
+    has_temp_outputs: bool = False
 
 
 class Group(NamedTuple):
@@ -74,3 +77,5 @@ class Plan:
     history: int | None = None
     unselected: Sequence[str] = ()
     """The ids of the jobs that a selection left out."""
+    needed_elsewhere: Sequence[int] = ()
+    """The jobs with `temp` outputs that one of those needs, as indexes into `jobs`."""

@@ -105,6 +105,10 @@ def _narrowed(plan: Plan, kept: Sequence[bool], remaining: set[str]) -> Plan:
         for job in compress(plan.jobs, kept)
     ]
     steps = [step for step in plan.steps if step.name in remaining]
+    awaited = {
+        group for job, is_kept in zip(plan.jobs, kept, strict=True) if not is_kept for group in job.groups
+    }
+    needed = {member for group in awaited for member in plan.groups[group].members if kept[member]}
     note = f"The selection keeps {len(jobs):,} of {len(kept):,} jobs."
     if left_out := [step.name for step in plan.steps if step.name not in remaining]:
         note += f" Steps left out, as not selected or as needing jobs that are not: {', '.join(left_out)}."
@@ -119,5 +123,6 @@ def _narrowed(plan: Plan, kept: Sequence[bool], remaining: set[str]) -> Plan:
         plugins={key: plan.plugins[key] for step in steps for key in step.plugins},
         partial=True,
         unselected=[job.id for job, is_kept in zip(plan.jobs, kept, strict=True) if not is_kept],
+        needed_elsewhere=sorted(places[index] for index in needed if plan.jobs[index].step.has_temp_outputs),
         notes=(*plan.notes, note),
     )

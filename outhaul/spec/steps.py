@@ -3,7 +3,7 @@
 import graphlib
 import unicodedata
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import partial
 from itertools import repeat
@@ -147,6 +147,16 @@ class Graph:
         draft.jobs = range(len(self.jobs), len(self.jobs) + len(rows))
         self.jobs += map(partial(tuple.__new__, PlannedJob), zip(ids, repeat(step), rows, groups))
         self.drafts[draft.name] = draft
+
+    def notes_on_temp_outputs(self) -> Iterator[str]:
+        """A `temp` output that no job needs is kept, which may not be what was meant."""
+        drafts = [draft for draft in self.drafts.values() if any(one.temp for one in draft.keys.outputs)]
+        needed = {member for group in self.groups for member in group.members} if drafts else set()
+        for draft in drafts:
+            if unneeded := sum(index not in needed for index in draft.jobs):
+                paths = ", ".join(output.path for output in draft.keys.outputs if output.temp)
+                which = f"{unneeded:,} of the jobs of " * (unneeded < draft.size)
+                yield f"No job needs {which}the step {draft.name}, so temp outputs are kept: {paths}."
 
     def _rows(self, draft: StepDraft) -> list[Row]:
         rows: list[Row] = [()]

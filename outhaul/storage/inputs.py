@@ -2,18 +2,20 @@
 
 import hashlib
 import os
-import stat
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from difflib import get_close_matches
 from pathlib import Path
 from typing import Any
 
+from outhaul import traffic
 from outhaul.errors import BadInput
 from outhaul.records import Input, Source
+from outhaul.runner.hash_cache import Hashes
+from outhaul.runner.patterns import Exclusions, is_glob, path_matches, split_glob
+from outhaul.runner.search import Match, Search
 from outhaul.storage import remote
-from outhaul.storage.errors import SourceError, cause
-from outhaul.storage.hashes import Hashes
+from outhaul.storage.errors import SourceError, cause, http_status
 from outhaul.storage.locations import (
     BOOKKEEPING,
     base_name,
@@ -27,25 +29,51 @@ from outhaul.storage.locations import (
 )
 from outhaul.storage.remote import Entry
 from outhaul.storage.sources import measure, read_location
-from outhaul.storage.trees import Walk, glob_listing, is_glob, split_glob
 
 _CHOOSE_A_NAME = "Choose its place in the job's folder with a mapping: {name: source}."
+
+
+Wanted = tuple[str, tuple[str, ...]]
+"""A path on the hosts, and its `exclude`."""
+
+
+def wanted_on_hosts(input: Input) -> Wanted:
+    return local_path(input.source) or input.source, input.exclude
 
 
 class InputResolver:
     """Finds and hashes inputs, each only once.
 
-    Relative paths start at `folder`. Neither a wildcard nor the search of a folder leads into `skip`.
+    Relative paths start at `folder`. Neither a wildcard nor the search of a folder leads into `skip`, or to
+    the real paths in `published`. An `on_target` input that is not in `on_hosts` is on this machine.
     """
 
-    def __init__(self, folder: Path, cache: Path | None = None, *, skip: Sequence[str] = ()) -> None:
+    def __init__(
+        self,
+        folder: Path,
+        cache: Path | None = None,
+        *,
+        skip: Sequence[str] = (),
+        published: Iterable[str] = (),
+        on_hosts: Mapping[Wanted, Sequence[Match]] = {},
+    ) -> None:
         self._folder = os.path.abspath(folder)
         self._starts = [path.rstrip("/") + "/" for path in (self._folder, os.path.realpath(folder))]
         skipped = [os.path.realpath(path) for path in map(local_path, skip) if path]
-        self._skip = frozenset([*skipped, *(locate(path, BOOKKEEPING) for path in skipped)])
-        self._hashes = Hashes(cache)
+        self._hashes = Hashes(str(cache) if cache else None, self._show_progress)
+        self._search = Search(
+            self._hashes, frozenset([*skipped, *(locate(path, BOOKKEEPING) for path in skipped), *published])
+        )
+        self._on_hosts = on_hosts
         self._resolved: dict[Input, tuple[Source, ...]] = {}
-        self._files: dict[str, Source] = {}
+        self._objects: dict[str, Source] = {}
+
+    def expect(self, input: Input) -> None:
+        """If it is one big file, start to hash it beside those that are resolved before it."""
+        if not (input.on_target and self._on_hosts) and (written := local_path(input.source)):
+            with suppress(OSError, ValueError):
+                path = self._absolute(written)
+                self._hashes.start(path, os.stat(path))
 
     def resolve(self, input: Input) -> tuple[Source, ...]:
         """Raises `BadInput`."""
@@ -55,7 +83,10 @@ class InputResolver:
         return self._resolved[key]
 
     def close(self) -> None:
-        self._hashes.save()
+        self._hashes.close()
+
+    def _show_progress(self, path: str, done: int, total: int) -> None:
+        traffic.hashing(path.removeprefix(self._starts[0]), done, total)
 
     def _resolve(self, input: Input) -> tuple[Source, ...]:
         if input.optional and not input.source:
@@ -68,7 +99,10 @@ class InputResolver:
             )
         path = local_path(input.source)
         try:
-            found = self._remote(input) if path is None else self._local(input, path)
+            if input.on_target and self._on_hosts:
+                found = self._named(input, self._on_hosts[wanted_on_hosts(input)])
+            else:
+                found = self._remote(input) if path is None else self._local(input, path)
             sources = merge_sources([[source for source in found if source.name or source.key]])
         except SourceError as error:
             raise BadInput(str(error), place=input.place, remedy=_CHOOSE_A_NAME) from None
@@ -84,44 +118,35 @@ class InputResolver:
         for source in sources:
             if not stays_inside(source.name):
                 raise BadInput(
-                    f"the input {redact(source.url)} cannot be {source.name!r} in the job's folder",
+                    f"the input {_shown(source)} cannot be {source.name!r} in the job's folder",
                     place=input.place,
                     remedy=_CHOOSE_A_NAME,
                 )
         return tuple(s._replace(shared=input.shared, cached=True) if s.key else s for s in sources)
 
-    def _local(self, input: Input, written: str) -> Iterator[Source]:
+    def _absolute(self, written: str) -> str:
         path = os.path.join(self._folder, written)
         if written.startswith("~") and not os.path.lexists(path):
-            path = os.path.join(self._folder, os.path.expanduser(written))
-        walk = Walk(self._skip)
-        if os.path.lexists(path):
-            tops = [(path, _chosen(input, os.path.basename(os.path.normpath(path))))]
-        else:
-            start, pattern = split_glob(path, os.path.lexists)
-            matches = walk.glob(start or "/", pattern) if pattern else []
-            tops = [(f"{start}/{match}", _chosen(input, match, inside=True)) for match in matches]
-            if path.endswith("/"):
-                tops = [top for top in tops if os.path.isdir(top[0])]
-        if not tops:
-            # A folder that may not be entered is another problem than a name that is not there.
-            with suppress(FileNotFoundError, NotADirectoryError):
-                os.lstat(path)
+            return os.path.join(self._folder, os.path.expanduser(written))
+        return path
+
+    def _local(self, input: Input, written: str) -> Iterator[Source]:
+        path = self._absolute(written)
+        matches = self._search.find(path, input.exclude)
+        if not matches and not input.optional:
             nearest = _nearest(path)
             if nearest and not os.path.isabs(written):
                 nearest = nearest.removeprefix(self._starts[0])
-            raise _missing(input, nearest, f"Relative paths start at {self._folder}.")
-        for top, chosen in tops:
-            # Tidying a path that has ".." could change where it leads, through a link.
-            top = top if ".." in top else os.path.normpath(top)
-            name = self._default_name(top) if chosen is None else chosen
-            files = list(walk.files(top))
-            times = {status.st_mtime_ns for _, status in files if stat.S_ISREG(status.st_mode)}
-            ranks = {time: rank for rank, time in enumerate(sorted(times))}
-            for inner, status in files:
-                source = self._local_file(name + inner if name else inner[1:], top + inner, status)
-                rank = source.key and ranks[status.st_mtime_ns]
-                yield source._replace(time_rank=rank) if rank else source
+            raise missing(input, nearest, f"Relative paths start at {self._folder}.")
+        return self._named(input, matches)
+
+    def _named(self, input: Input, matches: Sequence[Match]) -> Iterator[Source]:
+        for path, in_glob, files in matches:
+            own_name = in_glob or os.path.basename(os.path.normpath(path))
+            chosen = _chosen(input, own_name, inside=bool(in_glob))
+            name = self._default_name(path) if chosen is None else chosen
+            for file in files:
+                yield file._replace(name=name + file.name if name else file.name[1:])
 
     def _default_name(self, path: str) -> str:
         path = os.path.normpath(path)
@@ -130,16 +155,6 @@ class InputResolver:
                 return path[len(start) :]
         return os.path.basename(path)
 
-    def _local_file(self, name: str, path: str, status: os.stat_result) -> Source:
-        if stat.S_ISDIR(status.st_mode):
-            return Source(name, path, "", 0)
-        if path not in self._files:
-            key = self._hashes.of(path, status)
-            executable, private = bool(status.st_mode & stat.S_IXUSR), not status.st_mode & 0o044
-            self._files[path] = Source(name, path, key, status.st_size, executable, private=private)
-        known = self._files[path]
-        return known if known.name == name else known._replace(name=name)
-
     def _remote(self, input: Input) -> Iterator[Source]:
         url = input.source
         filesystem, path = remote.connect(url)
@@ -147,15 +162,20 @@ class InputResolver:
             entry = remote.look(filesystem, path)
         except FileNotFoundError as error:
             if is_web(url):
+                if input.optional and http_status(error) in (404, 410):
+                    return
                 raise
             if is_glob(path):
                 yield from self._remote_glob(input, filesystem)
                 return
+            if input.optional:
+                return
             folder, _, last = path.rpartition("/")
             nearest = get_close_matches(last, remote.listing(filesystem, folder, 1), 1) if folder else []
-            raise _missing(input, "".join(nearest), "Check the URL and your credentials.") from error
+            raise missing(input, "".join(nearest), "Check the URL and your credentials.") from error
         name = _chosen(input, base_name(url))
         entries = remote.listing(filesystem, path) if entry.kind == "folder" else {}
+        entries = _without(Exclusions(input.exclude, path), entries)
         yield from self._remote_tree(base_name(url) if name is None else name, url, entry, entries)
 
     def _remote_glob(self, input: Input, filesystem: Any) -> Iterator[Source]:
@@ -167,15 +187,16 @@ class InputResolver:
         url = f"{scheme}://{start}{rest}"
         path = remote.connect(url)[1]
         entries = remote.listing(filesystem, path, None if "**" in pattern else len(pattern))
-        matches = glob_listing(entries, pattern)
-        if not matches:
-            raise _missing(input, "", "Check the URL and your credentials.")
+        exclusions = Exclusions(input.exclude, path)
+        matches = sorted(x for x in _without(exclusions, entries) if path_matches(x.split("/"), pattern))
+        if not matches and not input.optional:
+            raise missing(input, "", "Check the URL and your credentials.")
         for match in matches:
             chosen = _chosen(input, match, inside=True)
             name = match.rpartition("/")[2] if chosen is None else chosen
             entry = entries[match]
             under = remote.listing(filesystem, locate(path, match)) if entry.kind == "folder" else {}
-            yield from self._remote_tree(name, locate(url, match), entry, under)
+            yield from self._remote_tree(name, locate(url, match), entry, _without(exclusions, under, match))
 
     def _remote_tree(self, name: str, url: str, top: Entry, under: dict[str, Entry]) -> Iterator[Source]:
         filled = {folder for inner in under for folder in parents(inner)}
@@ -187,13 +208,22 @@ class InputResolver:
     def _remote_file(self, url: str, entry: Entry) -> Source:
         if entry.kind == "folder":
             return Source("", url, "", 0)
-        if url not in self._files:
+        if url not in self._objects:
             if entry.version and entry.size is not None:
                 key = hashlib.sha256(os.fsencode(f"{url}\0{entry.version}")).hexdigest()
-                self._files[url] = Source("", url, key, entry.size, version=entry.version)
+                self._objects[url] = Source("", url, key, entry.size, version=entry.version)
             else:
-                self._files[url] = Source("", url, *measure(read_location(url)))
-        return self._files[url]
+                self._objects[url] = Source("", url, *measure(read_location(url)))
+        return self._objects[url]
+
+
+def _without(exclusions: Exclusions, entries: dict[str, Entry], folder: str = "") -> dict[str, Entry]:
+    """The entries of a listing that are not excluded. It is of `folder`, below the top of the input."""
+    return {
+        name: entry
+        for name, entry in entries.items()
+        if not exclusions or not exclusions.cover(f"{folder}/{name}".lstrip("/"), entry.kind == "folder")
+    }
 
 
 def _chosen(input: Input, own_name: str, *, inside: bool = False) -> str | None:
@@ -206,9 +236,11 @@ def _chosen(input: Input, own_name: str, *, inside: bool = False) -> str | None:
     return "" if name == "." else name
 
 
-def _missing(input: Input, nearest: str, remedy: str) -> BadInput:
+def missing(input: Input, nearest: str = "", remedy: str = "") -> BadInput:
     shown = redact(input.source)
     problem = f"no file matches the input {shown}" if is_glob(shown) else f"the input {shown} does not exist"
+    if input.exclude and is_glob(shown):
+        problem += " and is not excluded"
     return BadInput(problem, remedy=f"Did you mean {nearest}?" if nearest else remedy)
 
 
@@ -239,8 +271,8 @@ def merge_sources(parts: Iterable[Sequence[Source]]) -> list[Source]:
                 raise _clash(first, source, f"would both be {source.name!r}")
             if first is not source:
                 # A job may change a file that it gets both ways, so it is private.
-                better = source if source.executable and not first.executable else first
-                merged[source.name] = better._replace(shared=first.shared and source.shared)
+                kept = source if first.shared and not source.shared else first
+                merged[source.name] = kept._replace(executable=first.executable or source.executable)
     filled: set[str] = set()
     for source in merged.values():
         for folder in parents(source.name):
@@ -253,4 +285,8 @@ def merge_sources(parts: Iterable[Sequence[Source]]) -> list[Source]:
 
 
 def _clash(first: Source, second: Source, what: str) -> SourceError:
-    return SourceError(f"{redact(first.url)} and {redact(second.url)} {what} in the job's folder")
+    return SourceError(f"{_shown(first)} and {_shown(second)} {what} in the job's folder")
+
+
+def _shown(source: Source) -> str:
+    return redact(source.url or source.origin or source.name)

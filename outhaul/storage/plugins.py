@@ -7,18 +7,22 @@ import re
 import stat
 import tarfile
 import tempfile
-from collections.abc import Iterable, Iterator, Sequence
-from contextlib import ExitStack
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager
 from functools import partial
+from itertools import islice
 from pathlib import Path
 from typing import IO
 
+from outhaul import traffic
 from outhaul.errors import BadInput
+from outhaul.runner.hash_cache import BIG, settle, signature
 from outhaul.spec.plan import PluginSource
 from outhaul.storage import remote
 from outhaul.storage.archives import DAMAGE, MOST_MEMBERS, Member, archive_members, is_archive
 from outhaul.storage.errors import cause
 from outhaul.storage.locations import base_name, is_web, local_path, locate, parents, redact, stays_inside
+from outhaul.storage.plugin_cache import PluginCache
 from outhaul.storage.sources import read_location
 from outhaul.values import PackedPlugin
 
@@ -30,24 +34,33 @@ _TYPES = {"file": tarfile.REGTYPE, "folder": tarfile.DIRTYPE, "link": tarfile.SY
 _TIME = 946_684_800
 
 
-def pack_plugin(plugin: PluginSource, into: Path | None, *, skip: Sequence[str] = ()) -> PackedPlugin:
+def pack_plugin(
+    plugin: PluginSource,
+    into: Path | None,
+    *,
+    skip: Sequence[str] = (),
+    published: Iterable[str] = (),
+    cache: Path | None = None,
+) -> PackedPlugin:
     """Write the plugin to `<into>/<digest>.tar`. With no folder, only work out its digest.
 
-    Folders in `skip`, such as the results, are left out of a plugin that holds them. Raises `BadInput`.
+    Folders in `skip`, such as the results, and the real paths in `published` are left out of a plugin that
+    holds them. A large plugin that has not changed is taken from the folder `cache`. Raises `BadInput`.
     """
+    skipped = {os.path.realpath(folder) for folder in map(local_path, skip) if folder}.union(published)
     try:
-        with ExitStack() as stack:
-            members = _arrange(plugin.source, skip, stack)
-            if into is None:
-                return PackedPlugin(plugin.name, _pack(members, plugin.setup, os.devnull), "", plugin.setup)
-            into.mkdir(parents=True, exist_ok=True)
-            draft = into / f".{os.urandom(8).hex()}"
-            stack.callback(draft.unlink, missing_ok=True)
-            digest = _pack(members, plugin.setup, str(draft))
-            _sync(draft)
-            archive = draft.replace(into / f"{digest}.tar")
-            _sync(into)
-            return PackedPlugin(plugin.name, digest, str(archive), plugin.setup)
+        state = _state(plugin.source, skipped) if cache else None
+        if not cache or not state:
+            digest = _freeze(plugin, skipped, into)
+        else:
+            slot = PluginCache(cache, plugin.source, plugin.setup)
+            digest = _recall(slot, state, into)
+            if not digest:
+                digest = _freeze(plugin, skipped, into)
+                if _state(plugin.source, skipped) == state:
+                    slot.remember(state, digest, into and into / f"{digest}.tar")
+            slot.evict_others()
+        return PackedPlugin(plugin.name, digest, str(into / f"{digest}.tar") if into else "", plugin.setup)
     except DAMAGE:
         problem = "it is damaged, or not a kind of archive that Outhaul reads"
         remedy = "Use a zip, or a tar that is plain or compressed with gzip, bzip2 or xz."
@@ -60,6 +73,72 @@ def pack_plugin(plugin: PluginSource, into: Path | None, *, skip: Sequence[str] 
     raise BadInput(f"cannot use the plugin {plugin.name}: {problem}", place=plugin.place, remedy=remedy)
 
 
+def _state(source: str, skipped: set[str]) -> str:
+    """A text that changes whenever the source does. Empty for a small one, or where only reading tells."""
+    marks: dict[str, str] = {}
+    size = 0
+    if (path := local_path(source)) is None:
+        filesystem, path = remote.connect(source)
+        top = remote.look(filesystem, path)
+        is_folder = top.kind == "folder" and not is_web(source)
+        for name, entry in (remote.listing(filesystem, path) if is_folder else {"": top}).items():
+            if (entry.kind != "folder" or not is_folder) and not entry.version:
+                return ""
+            marks[name] = f"{entry.kind}:{entry.size}:{entry.version}"
+            size += tarfile.BLOCKSIZE + (BIG if entry.size is None else entry.size)
+    else:
+        path, statuses = os.path.realpath(path), []
+        members = _local_folder(path, "", skipped) if os.path.isdir(path) else [Member("", "file")]
+        for member in islice(members, MOST_MEMBERS + 1):
+            # A folder's own times move when a file that is left out, such as a cache, comes or goes.
+            if member.kind != "folder":
+                statuses.append(os.lstat(locate(path, member.name)))
+            marks[member.name] = "" if member.kind == "folder" else signature(statuses[-1])
+        size = sum(tarfile.BLOCKSIZE + status.st_size for status in statuses)
+        if size >= BIG and not all(map(settle, statuses)):
+            return ""
+    return hashlib.sha256(json.dumps(marks, sort_keys=True).encode()).hexdigest() if size >= BIG else ""
+
+
+def _recall(cache: PluginCache, state: str, into: Path | None) -> str:
+    """The digest, if it is remembered and any archive that is wanted could be linked."""
+    if not (remembered := cache.recall(state)):
+        return ""
+    if into:
+        with _draft(into) as draft:
+            if not cache.link(remembered, draft):
+                return ""
+            _name(draft, remembered.digest)
+    return remembered.digest
+
+
+def _freeze(plugin: PluginSource, skipped: set[str], into: Path | None) -> str:
+    with ExitStack() as stack:
+        members = _arrange(plugin.source, skipped, stack)
+        if into is None:
+            return _pack(members, plugin, os.devnull)
+        draft = stack.enter_context(_draft(into))
+        digest = _pack(members, plugin, str(draft))
+        _sync(draft)
+        _name(draft, digest)
+        return digest
+
+
+@contextmanager
+def _draft(folder: Path) -> Iterator[Path]:
+    folder.mkdir(parents=True, exist_ok=True)
+    draft = folder / f".{os.urandom(8).hex()}"
+    try:
+        yield draft
+    finally:
+        draft.unlink(missing_ok=True)
+
+
+def _name(draft: Path, digest: str) -> None:
+    draft.replace(draft.with_name(f"{digest}.tar"))
+    _sync(draft.parent)
+
+
 def _sync(path: Path) -> None:
     descriptor = os.open(path, os.O_RDONLY)
     try:
@@ -68,14 +147,13 @@ def _sync(path: Path) -> None:
         os.close(descriptor)
 
 
-def _arrange(source: str, skip: Sequence[str], stack: ExitStack) -> list[Member]:
+def _arrange(source: str, skipped: set[str], stack: ExitStack) -> list[Member]:
     """The checked members of the plugin's folder, in order."""
     path = local_path(source)
     executable = False
     if path is not None:
         mode = os.stat(path).st_mode
         if stat.S_ISDIR(mode):
-            skipped = {os.path.realpath(folder) for folder in map(local_path, skip) if folder}
             return _checked(_tidy(_local_folder(os.path.realpath(path), "", skipped)))
         if not stat.S_ISREG(mode):
             raise BadInput(f"{path} is not a regular file", remedy="Name a folder, a file or an archive.")
@@ -211,19 +289,29 @@ def _link_stays_inside(name: str, members: dict[str, Member]) -> bool:
 
 
 class _HashingReader:
-    def __init__(self, file: IO[bytes]) -> None:
+    def __init__(self, file: IO[bytes], on_read: Callable[[int], None]) -> None:
         self._file = file
+        self._on_read = on_read
         self.digest = hashlib.sha256()
 
     def read(self, size: int = -1, /) -> bytes:
         chunk = self._file.read(size)
         self.digest.update(chunk)
+        self._on_read(len(chunk))
         return chunk
 
 
-def _pack(members: list[Member], setup: str | None, path: str) -> str:
+def _pack(members: list[Member], plugin: PluginSource, path: str) -> str:
     """Write the tar, and return a digest of the very bytes that went into it."""
-    digest = hashlib.sha256(json.dumps(setup).encode())
+    digest = hashlib.sha256(json.dumps(plugin.setup).encode())
+    done, total = 0, sum(member.size for member in members)
+
+    def count(size: int) -> None:
+        nonlocal done
+        done += size
+        if total >= BIG:
+            traffic.hashing(f"the plugin {plugin.name}", done, total)
+
     with tarfile.TarFile(path, "w", format=tarfile.PAX_FORMAT, copybufsize=remote.CHUNK) as archive:
         for member in members:
             info = tarfile.TarInfo(member.name)
@@ -233,7 +321,7 @@ def _pack(members: list[Member], setup: str | None, path: str) -> str:
             content = member.target
             if member.open:
                 with member.open() as file:
-                    reader = _HashingReader(file)
+                    reader = _HashingReader(file, count)
                     archive.addfile(info, reader)
                 content = reader.digest.hexdigest()
             else:

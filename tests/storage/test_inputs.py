@@ -3,9 +3,10 @@ import zipfile
 
 import pytest
 
+from outhaul import traffic
 from outhaul.errors import BadInput
 from outhaul.records import Input, Source
-from outhaul.storage import hashes, trees
+from outhaul.runner import hash_cache, search
 from outhaul.storage.errors import SourceError
 from outhaul.storage.inputs import InputResolver, merge_sources
 from outhaul.storage.sources import read_source
@@ -133,7 +134,7 @@ def test_skipped_folders_are_entered_only_by_name(project):
 
 
 def test_a_folder_of_too_many_files_is_refused(project, monkeypatch):
-    monkeypatch.setattr(trees, "MOST_NAMES", 3)
+    monkeypatch.setattr(search, "MOST_NAMES", 3)
     with pytest.raises(BadInput, match="more than 3 files"):
         resolve(project, "data")
 
@@ -154,15 +155,13 @@ def test_a_file_keeps_its_first_hash_and_a_later_edit_is_caught_before_the_last_
 
 
 @pytest.fixture
-def hashed(monkeypatch):
+def hashed():
     paths = []
-    read_file = hashes.read_file
-    monkeypatch.setattr(hashes, "read_file", lambda path: paths.append(path) or read_file(path))
-    return paths
+    with traffic.listening_to_hashing(lambda path, done, total: done == total and paths.append(path)):
+        yield paths
 
 
-def test_the_hash_of_a_big_file_is_remembered_until_it_changes(tmp_path, hashed, monkeypatch):
-    monkeypatch.setattr(hashes, "TICK_NANOSECONDS", -(10**9))
+def test_the_hash_of_a_big_file_is_remembered_until_it_changes(tmp_path, hashed):
     big, cache = tmp_path / "big", tmp_path / "cache"
     big.write_bytes(LARGE * 5)
     cache.write_text("damaged")
@@ -178,7 +177,9 @@ def test_the_hash_of_a_big_file_is_remembered_until_it_changes(tmp_path, hashed,
 def test_the_hash_of_a_file_that_could_change_in_the_same_tick_is_not_remembered(
     tmp_path, hashed, monkeypatch
 ):
-    monkeypatch.setattr(hashes, "TICK_NANOSECONDS", 3600 * 10**9)
+    # As on a file system whose times are coarse.
+    monkeypatch.setattr(hash_cache, "_COARSE_UNIT_NANOSECONDS", 1)
+    monkeypatch.setattr(hash_cache, "COARSE_TICK_NANOSECONDS", 3600 * 10**9)
     (tmp_path / "big").write_bytes(LARGE * 5)
     for _ in range(2):
         resolve(tmp_path, "big", cache=tmp_path / "cache")

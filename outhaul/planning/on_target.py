@@ -1,0 +1,114 @@
+"""Inputs that lie on the target's hosts. They are found and hashed there, and every host must agree."""
+
+import asyncio
+from collections.abc import Collection, Mapping, Sequence
+
+from outhaul.backends.base import Backend, SiteError, StandingHost
+from outhaul.errors import BadInput
+from outhaul.records import Input, Source
+from outhaul.runner.search import Match
+from outhaul.spec.plan import Plan
+from outhaul.storage.inputs import Wanted, missing, wanted_on_hosts
+
+_THE_SAME = "Give every host the same files at the same path, leave one of them out, or remove on_target."
+
+
+async def find_on_hosts(
+    backend: Backend, usable: Collection[str], plan: Plan, run: str
+) -> dict[Wanted, Sequence[Match]]:
+    """What the hosts with these names have for each `on_target` input. Raises `BadInput`."""
+    entries: dict[Wanted, Input] = {}
+    for job in plan.jobs:
+        for entry in plan.job_spec(job, run).inputs if job.step.has_inputs_on_target else ():
+            # One that is required stands for the others, as it has the most to refuse.
+            if entry.on_target and entries.setdefault(wanted_on_hosts(entry), entry).optional:
+                entries[wanted_on_hosts(entry)] = entry
+    if not entries:
+        return {}
+    hosts = [host for host in backend.standing_hosts() if host.name in usable]
+    if not hosts:
+        first = next(iter(entries.values()))
+        raise BadInput(
+            f"the input {first.source} is on_target, but this target has no machines until the run starts",
+            place=first.place,
+            remedy="Use SSH hosts, or remove on_target and give a local path or a URL, with `shared: true`.",
+        )
+    for (path, _), entry in entries.items():
+        if not path.startswith(("/", "~")):
+            raise BadInput(
+                f"the input {entry.source} is on_target, and the hosts have no job file's folder to start at",
+                place=entry.place,
+                remedy="Give a path that starts with / or ~/.",
+            )
+    asking = [asyncio.ensure_future(_ask(host, entries)) for host in hosts]
+    try:
+        answers = await asyncio.gather(*asking)
+    finally:
+        for task in asking:
+            task.cancel()
+        await asyncio.gather(*asking, return_exceptions=True)
+    return {
+        wanted: _agreed(entry, {host.name: found[number] for host, found in zip(hosts, answers, strict=True)})
+        for number, (wanted, entry) in enumerate(entries.items())
+    }
+
+
+async def _ask(host: StandingHost, entries: Mapping[Wanted, Input]) -> list[Sequence[Match]]:
+    from outhaul.backends.runner_site.survey import Unreadable, survey
+
+    try:
+        answers = await survey(host, list(entries))
+    except SiteError as error:
+        raise BadInput(
+            f"cannot look for the on_target inputs on {host.name}: {error}",
+            place=next(iter(entries.values())).place,
+            remedy="Try again, or leave that host out.",
+        ) from None
+    finally:
+        await host.transport.close()
+    found = []
+    for entry, answer in zip(entries.values(), answers, strict=False):
+        if isinstance(answer, Unreadable):
+            raise BadInput(
+                f"cannot read the input {answer.path} on {host.name}: {answer.why}",
+                place=entry.place,
+                remedy="Check that it is there and that your account on that host may read it.",
+            )
+        if not answer and not entry.optional:
+            problem = f"{missing(entry).problem} on {host.name}"
+            raise BadInput(problem, place=entry.place, remedy="Put it there, or leave that host out.")
+        found.append(answer)
+    return found
+
+
+def _agreed(entry: Input, answers: Mapping[str, Sequence[Match]]) -> list[Match]:
+    """The first host's answer. A file keeps its stamp only if it has the same one everywhere."""
+    (first, ours), *others = [(host, _by_path(matches)) for host, matches in answers.items()]
+    for host, theirs in others:
+        for path in sorted(ours.keys() | theirs.keys()):
+            if difference := _difference(ours.get(path), theirs.get(path), first, host):
+                problem = f"the hosts disagree on the input {entry.source}: {path} {difference}"
+                raise BadInput(problem, place=entry.place, remedy=_THE_SAME)
+
+    def located(file: Source, path: str) -> Source:
+        alike = all(theirs[path].stamp == file.stamp for _, theirs in others)
+        return file._replace(origin=path, stamp=file.stamp if alike else "") if file.key else file
+
+    return [
+        match._replace(files=[located(file, match.path + file.name) for file in match.files])
+        for match in answers[first]
+    ]
+
+
+def _by_path(matches: Sequence[Match]) -> dict[str, Source]:
+    return {match.path + file.name: file for match in matches for file in match.files}
+
+
+def _difference(ours: Source | None, theirs: Source | None, first: str, other: str) -> str:
+    if ours is None or theirs is None:
+        having, lacking = (first, other) if ours else (other, first)
+        file = ours or theirs
+        return f"is {'a file' if file and file.key else 'an empty folder'} on {having}, and not on {lacking}"
+    if ours.key != theirs.key:
+        return f"has other content on {other} than on {first}"
+    return f"is executable on only one of {first} and {other}" if ours.executable != theirs.executable else ""
