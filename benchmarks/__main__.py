@@ -12,7 +12,7 @@ VERDICTS = {True: "yes", False: "**no**", None: ""}
 
 
 def main():
-    listing = "\n".join(f"  {name:9}{case.__doc__}" for name, case in CASES.items())
+    listing = "\n".join(f"  {name:10}{case.__doc__}" for name, case in CASES.items())
     parser = argparse.ArgumentParser(
         "python -m benchmarks",
         description=__doc__,
@@ -22,11 +22,13 @@ def main():
     parser.add_argument("cases", nargs="*", metavar="CASE", help="by default, all")
     parser.add_argument("--repeats", type=int, default=3, help="times are medians of this many")
     parser.add_argument("--chart", type=Path, help="write the chart of the peers to this SVG file")
+    parser.add_argument("--megabytes", type=int, default=1000, help="of a file in shared, pipeline and chain")
+    parser.add_argument("--results", type=int, default=1000, help="how many results gather reads")
     args = parser.parse_args()
     if unknown := set(args.cases) - CASES.keys():
         parser.error(f"there is no case {min(unknown)}")
     with tempfile.TemporaryDirectory(prefix="outhaul-benchmark-") as root:
-        bench = Bench(Path(root), args.repeats)
+        bench = Bench(Path(root), args.repeats, args.megabytes * 10**6, args.results)
         try:
             bench.tiny(1)
             print("| Work | Measured | Target | Met |\n|---|---|---|---|")

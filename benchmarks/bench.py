@@ -23,6 +23,8 @@ class Timing(NamedTuple):
     cpu: float
     idle: float
     """Seconds for which a core stood idle meanwhile, summed over the cores."""
+    written: float
+    """Megabytes that the whole machine wrote to files meanwhile, even if they never reached the disk."""
 
 
 class Row(NamedTuple):
@@ -47,10 +49,17 @@ def _idle_seconds():
     return times.idle + times.iowait
 
 
+def _dirtied_bytes():
+    counters = dict(line.split() for line in Path("/proc/vmstat").read_text().splitlines())
+    return int(counters["nr_dirtied"]) * os.sysconf("SC_PAGE_SIZE")
+
+
 class Bench:
-    def __init__(self, root, repeats):
+    def __init__(self, root, repeats, file_size=10**9, gathered=1000):
         self.root = root
         self.repeats = repeats
+        self.file_size = file_size
+        self.gathered = gathered
         self.home = root / "home"
         self.chart = {}
         self._numbers = itertools.count(1)
@@ -77,7 +86,7 @@ class Bench:
             os.sync()
             time.sleep(2)
         with tempfile.TemporaryFile("w+") as output:
-            idle, start = _idle_seconds(), time.perf_counter()
+            dirtied, idle, start = _dirtied_bytes(), _idle_seconds(), time.perf_counter()
             process = subprocess.Popen(
                 command,
                 shell=isinstance(command, str),
@@ -89,12 +98,15 @@ class Bench:
             )
             _, status, usage = os.wait4(process.pid, 0)
             seconds, idle = time.perf_counter() - start, _idle_seconds() - idle
+            written = (_dirtied_bytes() - dirtied) / 1e6
             process.returncode = os.waitstatus_to_exitcode(status)
             output.seek(0)
             text = output.read()
         if process.returncode:
             raise RuntimeError(f"{command} exited with {process.returncode}:\n{text[-3000:]}")
-        return Timing(seconds, usage.ru_maxrss * 1024 / 1e6, text, usage.ru_utime + usage.ru_stime, idle)
+        return Timing(
+            seconds, usage.ru_maxrss * 1024 / 1e6, text, usage.ru_utime + usage.ru_stime, idle, written
+        )
 
     def medians(self, *measures, repeats=None):
         """Take each measure in turn, again and again, so that a slow spell of the machine hits them all."""

@@ -13,7 +13,7 @@ from datetime import datetime
 from functools import partial
 from pathlib import Path
 
-from benchmarks import peers
+from benchmarks import data, peers
 from benchmarks.bench import Row, ratio_row
 from benchmarks.breakdown import profile
 from benchmarks.peers import time_peer
@@ -237,4 +237,7 @@ def core(bench):
 
 
 # The last peer leaves the server busy, so the rivals come last.
-CASES = {case.__name__: case for case in (single, cold, dry, tiny, profile, bulk, mixed, core, large, rivals)}
+CASES = {
+    case.__name__: case
+    for case in (single, cold, dry, tiny, profile, bulk, *data.CASES, mixed, core, large, rivals)
+}
