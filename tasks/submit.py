@@ -7,7 +7,7 @@ from contextlib import suppress
 from prefect import task
 
 from outhaul.backends.base import SiteError
-from outhaul.core.events import AttemptRefused, MachineFailed, Pause
+from outhaul.core.events import AttemptPostponed, AttemptRefused, MachineFailed, Pause
 from outhaul.core.model import Attempt
 from outhaul.engine.controller import Controller
 from outhaul.engine.machine_session import MachineSession, Retired
@@ -78,6 +78,8 @@ async def _specs(run: Controller, machine: MachineSession, attempts: Sequence[At
         try:
             if not plugins.keys() >= attempt.demand.plugins:
                 run.mailbox.post(Ended(attempt.id, "withdrawn"))
+            elif attempt.job.unmet or _lacks_files(job):
+                run.mailbox.post(AttemptPostponed(attempt.id))
             elif isinstance(job, PreparedJob):
                 saved = attempt.job.checkpoint
                 restore = await asyncio.to_thread(checkpoint_files, run.store, saved) if saved else ()
@@ -90,6 +92,11 @@ async def _specs(run: Controller, machine: MachineSession, attempts: Sequence[At
     run.jobs.remember(jobs)
     machine.jobs.update(jobs)
     return specs
+
+
+def _lacks_files(job: PreparedJob | OuthaulError) -> bool:
+    """Whether `temp` outputs that it needs are gone, as after another run while this one was paused."""
+    return isinstance(job, PreparedJob) and any(files.lacking for files in job.upstream)
 
 
 def _spec(

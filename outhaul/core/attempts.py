@@ -1,6 +1,6 @@
 """The life of an attempt, and what each way of ending means for its job."""
 
-from outhaul.core import events, jobs, supply
+from outhaul.core import events, jobs, locality, supply
 from outhaul.core.events import Collect, DropCheckpoint, Forget, Say, Signal
 from outhaul.core.machine_states import OPEN
 from outhaul.core.model import (
@@ -289,6 +289,14 @@ def on_refused(state: State, event: events.AttemptRefused) -> None:
             jobs.finish(state, attempt.job, "failed", event.reason)
 
 
+def on_postponed(state: State, event: events.AttemptPostponed) -> None:
+    attempt = state.attempts.get(event.attempt)
+    if attempt is not None and attempt.state == "sent" and settle(state, attempt, "withdrawn"):
+        attempt.job.reopened = True
+        jobs.block(state, attempt.job)
+        jobs.refresh(state, attempt.job)
+
+
 def on_collected(state: State, event: events.Collected) -> None:
     attempt = state.attempts.get(event.attempt)
     if attempt is None or attempt.state not in ("ended", "held"):
@@ -304,6 +312,7 @@ def on_collected(state: State, event: events.Collected) -> None:
     if job.requested != "cancel":
         job.reason = None
     if outcome == "succeeded":
+        locality.note_result(state, job, attempt.machine, event.size)
         _succeed(state, job)
     elif outcome == "checkpointed":
         job.exit_code = None

@@ -1,6 +1,6 @@
 """What the core is told, and what it decides."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 from outhaul.core.model import Attempt, Job, Machine
@@ -17,6 +17,16 @@ class Checked(NamedTuple):
 
     reused: Sequence[int]
     fresh: Sequence[int]
+    unchecked: Sequence[int] = ()
+    """Those that could not be checked now."""
+    lacking: Mapping[int, Sequence[int]] = {}
+    """For groups that fresh jobs need, the members whose `temp` outputs have been removed."""
+
+
+class AttemptPostponed(NamedTuple):
+    """It was not sent, as some upstream files that it needs have been removed, or are being made again."""
+
+    attempt: int
 
 
 class AttemptRefused(NamedTuple):
@@ -127,7 +137,7 @@ class Down(NamedTuple):
 
 
 Event = (
-    Tick | Checked | Started | Frozen | Ended | AttemptRefused | Collected
+    Tick | Checked | Started | Frozen | Ended | AttemptPostponed | AttemptRefused | Collected
     | SnapshotCollected | CollectionFailed | MachineReady | MachineFailed | MachineLost | MachineSilent
     | PluginBroken | MachineBills | MachineRejoined | MachineHeld | MachineDestroyed
     | Cancel | Pause | Resume | Down

@@ -1,10 +1,11 @@
 """A job's state, its dependencies and its place in the ready queues."""
 
 from bisect import bisect_left, insort
-from collections import OrderedDict
 
+from outhaul.core import locality
 from outhaul.core.events import DropCheckpoint
 from outhaul.core.model import FINAL, Attempt, Demand, Job, JobState
+from outhaul.core.ready import ReadyQueue
 from outhaul.core.state import State
 
 _SHOWN: dict[str, JobState] = {
@@ -15,6 +16,7 @@ _SHOWN: dict[str, JobState] = {
     "held": "held",
 }
 _NEEDING_USER = ("paused", "held")
+_SKIPPED = "something that it needs did not succeed"
 
 
 def refresh(state: State, job: Job) -> None:
@@ -67,8 +69,13 @@ def update_needs_user(state: State, changed: Job) -> None:
 
 def _advance(state: State, job: Job) -> None:
     """Move a waiting job on: past its dependencies, past the reuse check, into its queue."""
-    if job.stage == "blocked" and not job.unmet:
-        if state.run.force or job.attempts:
+    if job.unmet:
+        block(state, job)
+        if any(state.gates[group].failed for group in job.groups):
+            finish(state, job, "skipped", _SKIPPED)
+        return
+    if job.stage == "blocked":
+        if not (job.reopened or may_be_reused(state, job)):
             job.stage = "cleared"
         else:
             job.stage = "checking"
@@ -78,20 +85,40 @@ def _advance(state: State, job: Job) -> None:
         demand = job.demand
         queue = state.ready.get(demand)
         if queue is None:
-            queue = state.ready[demand] = OrderedDict()
+            queue = state.ready[demand] = ReadyQueue()
             insort(state.demands, demand, key=_size)
             state.with_free_slot.update(state.free_but_no_fit)
             state.free_but_no_fit.clear()
             state.stalled = False
-        queue[job] = None
-        if job.attempts:
-            # A retry or a resumed job has waited its turn once already.
-            queue.move_to_end(job, last=False)
+        machine = locality.preferred(state, job) if job.groups else None
+        if machine is not None:
+            machine.is_preferred = state.has_preferences = True
+            state.touched[machine.id] = machine
+        # A retry or a resumed job has waited its turn once already.
+        queue.add(job, machine, first=job.attempts > 0)
+
+
+def may_be_reused(state: State, job: Job) -> bool:
+    return not (state.run.force or job.attempts or job.remake)
+
+
+def block(state: State, job: Job) -> None:
+    """Take a job back to before its check. One that is being checked goes back when the answer comes."""
+    if job.stage == "cleared":
+        unqueue(state, job)
+        job.stage = "blocked"
+
+
+def reopen(state: State, job: Job) -> None:
+    """Make a job that has succeeded wait again. The caller closes its gates, and then refreshes it."""
+    job.reopened, job.reused, job.stage = True, False, "blocked"
+    job.requested = job.exit_code = job.reason = None
+    _show(state, job, "waiting")
 
 
 def unqueue(state: State, job: Job) -> None:
     if job.stage == "cleared" and (queue := state.ready.get(job.demand)) is not None:
-        queue.pop(job, None)
+        queue.discard(job)
         if not queue:
             close_queue(state, job.demand)
 
@@ -153,13 +180,16 @@ def finish(state: State, job: Job, final: JobState, reason: str | None = None) -
                 if not gate.remaining:
                     for waiter in gate.waiters:
                         waiter.unmet -= 1
-                        if waiter.requested is None and waiter.state not in FINAL:
+                        if waiter.state == "waiting" and waiter.requested is None and waiter.current is None:
                             _advance(state, waiter)
                 continue
+            if gate.failed:
+                continue
+            gate.failed = True
             for waiter in gate.waiters:
-                if waiter.state not in FINAL:
+                # One with an attempt was sent before the gate closed again, and may have its files.
+                if waiter.state not in FINAL and waiter.current is None:
                     if waiter.requested != "cancel":
-                        waiter.reason = "something that it needs did not succeed"
+                        waiter.reason = _SKIPPED
                     _show(state, waiter, "cancelled" if waiter.requested == "cancel" else "skipped")
                     ended.append(waiter)
-            gate.waiters.clear()

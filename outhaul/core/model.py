@@ -54,12 +54,16 @@ class Demand(NamedTuple):
 
     shape: Shape
     plugins: frozenset[str]
+    disk: int = 0
+
+    def fits(self, offer: Offer) -> bool:
+        return offer.shape.holds(self.shape) and (offer.disk is None or self.disk <= offer.disk)
 
 
 @lru_cache(maxsize=4096)
 def _demand(needs: Needs, level: int) -> Demand:
     memory = needs.memory[min(level, len(needs.memory) - 1)] if needs.memory else 0
-    return Demand(Shape(needs.cores, memory, needs.gpus), needs.plugins)
+    return Demand(Shape(needs.cores, memory, needs.gpus), needs.plugins, needs.disk)
 
 
 class Need(NamedTuple):
@@ -100,6 +104,12 @@ class Job:
     """How many of its groups have a member that needs the user."""
     needs_user: bool = False
     """It is paused or held, or waits for a job that is."""
+    reopened: bool = False
+    """It has been sent back to the check, which it now has to pass even if it cannot be reused."""
+    remake: bool = False
+    """Its stored result lacks `temp` outputs that another job needs, so it is not reused."""
+    prefers: "Machine | None" = None
+    """The machine that had most of its upstream outputs when it became ready."""
 
     @property
     def demand(self) -> Demand:
@@ -156,6 +166,8 @@ class Machine:
     idle_since: float | None = None
     broken: set[str] = field(default_factory=set)
     """The plugins that could not be staged on it."""
+    is_preferred: bool = False
+    """Some ready jobs may prefer it."""
     proven: bool = False
     """It has been seen to start a job."""
     retry_at: float = 0.0
@@ -177,8 +189,10 @@ class Machine:
         """Whether it could ever run this, with its frozen jobs where they are."""
         if self.broken and not self.broken.isdisjoint(demand.plugins):
             return False
+        if not demand.fits(self.offer):
+            return False
         if len(self.frozen) < self.offer.nodes:
-            return self.offer.shape.holds(demand.shape)
+            return True
         return any(self.without(taken).holds(demand.shape) for taken in self.frozen.values())
 
 

@@ -3,7 +3,18 @@
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
-from outhaul.core import attempts, budget, commands, events, jobs, machines, placement, scaling, sleep
+from outhaul.core import (
+    attempts,
+    budget,
+    commands,
+    events,
+    jobs,
+    machines,
+    placement,
+    remaking,
+    scaling,
+    sleep,
+)
 from outhaul.core.events import Check, Decision, Event
 from outhaul.core.machine_states import ATTENDED, DESTROYED, FOUND
 from outhaul.core.model import FINAL, Attempt, Job, Machine, Need, RunState
@@ -27,8 +38,9 @@ def restore(
     run.note = None
     state.counts.update(job.state for job in all_jobs)
     for need in needs:
-        passed = FINAL if need.allow_failed else {"succeeded"}
+        passed = FINAL if need.allow_failed else frozenset({"succeeded"})
         gate = Gate(need, sum(all_jobs[member].state not in passed for member in need.members))
+        gate.failed = any(all_jobs[member].state in FINAL - passed for member in need.members)
         state.gates.append(gate)
         for member in need.members:
             state.gates_of.setdefault(member, []).append(gate)
@@ -47,13 +59,11 @@ def restore(
             state.superseded.setdefault(attempt.job, []).append(attempt)
     for machine in scaling.live(state):
         placement.find_queue(machine)
-    unfinished = [job for job in all_jobs if job.state not in FINAL]
-    for job in unfinished:
+    for job in all_jobs:
         for group in job.groups:
-            if state.gates[group].remaining:
-                state.gates[group].waiters.append(job)
-                job.unmet += 1
-    for job in unfinished:
+            state.gates[group].waiters.append(job)
+            job.unmet += state.gates[group].remaining > 0
+    for job in [job for job in all_jobs if job.state not in FINAL]:
         jobs.update_needs_user(state, job)
         jobs.refresh(state, job)
     return state
@@ -64,16 +74,27 @@ def _on_tick(state: State, event: events.Tick) -> None:
 
 
 def _on_checked(state: State, event: events.Checked) -> None:
-    state.checking -= len(event.reused) + len(event.fresh)
-    for index in event.reused:
-        job = state.jobs[index]
-        if job.state not in FINAL:
+    answered = [state.jobs[index] for index in (*event.reused, *event.fresh, *event.unchecked)]
+    state.checking -= len(answered)
+    if event.lacking:
+        fresh = (state.jobs[index] for index in event.fresh)
+        # Nothing is made again for a job that has been paused or cancelled meanwhile.
+        groups = {group for job in fresh if job.state == "waiting" for group in job.groups}
+        remaking.remake(state, (state.jobs[m] for g in sorted(groups) for m in event.lacking.get(g, ())))
+    reused, unchecked = set(event.reused), set(event.unchecked)
+    for job in answered:
+        if job.stage != "checking":
+            continue
+        job.stage = "blocked"
+        if job.unmet or job.current is not None or job.state in FINAL or job.index in unchecked:
+            jobs.refresh(state, job)
+        elif job.index in reused:
             job.reused, job.exit_code = True, 0
             jobs.finish(state, job, "succeeded")
-    for index in event.fresh:
-        job = state.jobs[index]
-        job.stage = "cleared"
-        jobs.refresh(state, job)
+        else:
+            if not (event.lacking and any(group in event.lacking for group in job.groups)):
+                job.stage = "cleared"
+            jobs.refresh(state, job)
     # The first jobs of a step should not wait a tick for their machines.
     state.review |= not state.active
 
@@ -84,6 +105,7 @@ _HANDLERS: dict[type, Callable[[State, Any], None]] = {
     Started: attempts.on_started,
     Frozen: attempts.on_frozen,
     Ended: attempts.on_ended,
+    events.AttemptPostponed: attempts.on_postponed,
     events.AttemptRefused: attempts.on_refused,
     events.Collected: attempts.on_collected,
     events.SnapshotCollected: attempts.on_snapshot,
@@ -170,7 +192,7 @@ def _feed(state: State, pool: Sequence[Machine]) -> None:
             if len(machine.frozen) >= machine.offer.nodes:
                 attempts.withdraw_misfits(state, machine)
         placement.classify(state, machine)
-    placement.place(state)
+    placement.place(state, pool)
     placement.rebalance(state, pool)
 
 

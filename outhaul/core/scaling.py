@@ -9,13 +9,14 @@ from outhaul.core.machine_states import ATTENDED, BOOTING, DESTROYED, OPEN, SERV
 from outhaul.core.model import Demand, Machine
 from outhaul.core.state import State, Supply
 from outhaul.records import Shape
+from outhaul.values import Offer
 
 
-def _absorb(pending: Counter[Demand], room: Shape, broken: frozenset[str], unlimited: bool) -> bool:
-    """Take from `pending` what fits in `room`, and say whether anything did."""
-    absorbed = False
+def _absorb(pending: Counter[Demand], offer: Offer, room: Shape, broken: frozenset[str]) -> bool:
+    """Take from `pending` what fits in `room` on a machine of this offer, and say whether anything did."""
+    absorbed, unlimited = False, offer.schedules_itself
     for demand, count in list(pending.items()):
-        if room.holds(demand.shape) and broken.isdisjoint(demand.plugins):
+        if room.holds(demand.shape) and demand.fits(offer) and broken.isdisjoint(demand.plugins):
             fits = min(have // ask for have, ask in zip(room, demand.shape, strict=True) if ask)
             taken = count if unlimited else min(count, fits)
             pending[demand] -= taken
@@ -43,15 +44,12 @@ def grow(state: State) -> None:
     for machine in live(state):
         if pending and (machine.state == "starting" or machine.id in state.with_free_slot):
             room = machine.offer.shape if machine.offer.schedules_itself else machine.without(machine.load)
-            _absorb(pending, room, frozenset(machine.broken), machine.offer.schedules_itself)
+            _absorb(pending, machine.offer, room, frozenset(machine.broken))
     for source in sorted(state.supplies.values(), key=lambda source: source.offer.fallback):
         offer = source.offer
         short = 0 if source.broken else offer.least - supply.in_use(state, source)
         for launched in range(min(supply.room(state, source), budget.affordable(state, offer))):
-            if (
-                not _absorb(pending, offer.shape, frozenset(source.broken), offer.schedules_itself)
-                and launched >= short
-            ):
+            if not _absorb(pending, offer, offer.shape, frozenset(source.broken)) and launched >= short:
                 break
             machines.launch(state, offer)
 
@@ -93,7 +91,7 @@ def judge_queues(state: State) -> None:
     # A failure makes ready the jobs that allow it, and those need a verdict too.
     while unjudged := [demand for demand in state.ready if demand not in judged]:
         for demand in unjudged:
-            fitting = [source for source in state.supplies.values() if source.offer.shape.holds(demand.shape)]
+            fitting = [source for source in state.supplies.values() if demand.fits(source.offer)]
             if any(_can_ever_run(state, source, demand) for source in fitting):
                 any_can_run = True
             elif reason := _reason_to_fail(state, demand, fitting):

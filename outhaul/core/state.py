@@ -1,11 +1,12 @@
 """All that the core knows about one run."""
 
-from collections import Counter, OrderedDict
+from collections import Counter
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from outhaul.core.events import Decision
 from outhaul.core.model import Attempt, Demand, Job, Machine, Need, RunState
+from outhaul.core.ready import ReadyQueue
 from outhaul.values import Offer
 
 # A destination that refuses this many results in a row would otherwise strand outputs on ever more machines.
@@ -46,15 +47,21 @@ class Supply:
     broken: dict[str, str] = field(default_factory=dict)
 
 
-@dataclass(slots=True)
+@dataclass(slots=True, eq=False)
 class Gate:
-    """A `Need`, with the jobs that wait behind it."""
+    """A `Need`, with all the jobs that have it. It is open while no member is `remaining`."""
 
     need: Need
     remaining: int
     waiters: list[Job] = field(default_factory=list)
     needing_user: int = 0
     """How many of its members need the user."""
+    failed: bool = False
+    """A member did not succeed, so it will never open."""
+    bytes_on: dict[Machine, int] = field(default_factory=dict)
+    """How many bytes of its members' results each machine has made, under this controller."""
+    main_holder: Machine | None = None
+    """The one of those that has made most."""
 
 
 class Changes(NamedTuple):
@@ -82,11 +89,15 @@ class State:
     """Unsettled attempts that their job no longer waits for."""
     counts: Counter[str] = field(default_factory=Counter)
 
-    ready: dict[Demand, OrderedDict[Job, None]] = field(default_factory=dict)
+    ready: dict[Demand, ReadyQueue] = field(default_factory=dict)
     demands: list[Demand] = field(default_factory=list)
     """The keys of `ready`, from the smallest to the largest."""
     to_check: list[Job] = field(default_factory=list)
     checking: int = 0
+    reopenings: int = 0
+    """How many times a job that had succeeded has been reopened."""
+    has_preferences: bool = False
+    """Some job has preferred a machine. Until then, placement skips that work."""
     active: int = 0
     """Attempts that move on by themselves, on machines that this controller works with."""
     opened: int = 0

@@ -21,6 +21,7 @@ from outhaul.engine.mailbox import Mailbox
 from outhaul.engine.pacing import Pacer
 from outhaul.engine.reuse_check import ReuseCheck
 from outhaul.engine.step_lock import StepLock
+from outhaul.engine.temp_outputs import TempOutputs
 from outhaul.errors import OuthaulError
 from outhaul.ledger.writer import RunWriter
 from outhaul.storage.results import ResultStore
@@ -53,7 +54,7 @@ class Controller:
         self.store = store
         self.step_lock = step_lock
         self.mailbox = Mailbox(self._apply)
-        self.jobs = JobLoader(writer, store, state.jobs)
+        self.jobs = JobLoader(writer, store, state)
         self.harvests = Harvests(state)
         self.pacer = Pacer(len(state.jobs))
         self.on_say: Callable[[Say], None] = lambda say: None
@@ -64,7 +65,8 @@ class Controller:
         self._sessions: dict[str, MachineSession] = {}
         self._new_sessions: deque[MachineSession] = deque()
         self._applied: list[int] = []
-        self._reuse = ReuseCheck(writer, store, self.jobs, step_lock)
+        self._temp = TempOutputs(writer, state, store, self.jobs, self.mailbox)
+        self._reuse = ReuseCheck(writer, state, store, self.jobs, step_lock, self._temp, self.mailbox)
         self._to_check: deque[Job] = deque()
         self._timekeeper: asyncio.Task[None]
         self._checker: asyncio.Task[None] | None = None
@@ -75,6 +77,7 @@ class Controller:
     def start(self) -> None:
         self.take_requests()
         self.mailbox.flush(events.Tick())
+        self._follow(self.state.jobs)
         self._timekeeper = self.mailbox.spawn(self._keep_time())
 
     async def machines(self) -> AsyncIterator[MachineSession]:
@@ -86,6 +89,8 @@ class Controller:
                 raise mailbox.error
             if self._new_sessions:
                 yield self._new_sessions.popleft()
+            elif not self._temp.is_finished:
+                await self._temp.finish()
             elif not self.take_requests():
                 # Nobody would serve the machines of a later request, so that is for the next controller.
                 self._timekeeper.cancel()
@@ -145,12 +150,19 @@ class Controller:
         self.writer.store(self.state, intents=intents, notes=notes, applied=applied)
 
         self._failed.update(failed)
+        self._follow(changes.jobs)
         for listener in self.on_stored:
             listener(changes.jobs)
         for say in said:
             self.on_say(say)
         for job in failed:
             self.on_failure(self.jobs.ids[job.index], job, attempts.get(job.last or 0))
+
+    def _follow(self, changed: Collection[Job]) -> None:
+        if self.state.reopenings:
+            self.jobs.forget(job for job in changed if job.reopened)
+        if self.step_lock.held:
+            self._temp.notice(changed)
 
     def _act(self, decisions: Sequence[Decision]) -> None:
         forgotten: dict[str, list[int]] = {}
@@ -200,7 +212,7 @@ class Controller:
     async def _check(self) -> None:
         while self._to_check:
             jobs = [self._to_check.popleft() for _ in range(min(len(self._to_check), CHECK_BATCH))]
-            self.mailbox.post(*await self._reuse.check(jobs))
+            await self._reuse.check(jobs)
             await asyncio.sleep(0)
 
     def drop_checkpoint(self, folder: str) -> None:

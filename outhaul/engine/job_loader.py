@@ -2,64 +2,128 @@
 
 import asyncio
 import threading
-from collections.abc import Mapping, Sequence
+from collections import OrderedDict, deque
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from functools import lru_cache
+from typing import cast
 
 from outhaul.core.model import Attempt, Job
+from outhaul.core.state import Gate, State
 from outhaul.errors import OuthaulError
 from outhaul.ledger.writer import RunWriter
 from outhaul.planning.file_sets import FileSet, Member, gather, merged_summary
 from outhaul.planning.jobs import PreparedJob
+from outhaul.planning.manifests import Manifests
 from outhaul.planning.recording import load_input, load_job_spec, load_urls
-from outhaul.storage.results import ResultStore
+from outhaul.storage.results import Manifest, ResultStore
+
+KEPT_GROUPS = 256
+
+_Key = tuple[int, bool]
+"""A group's number, and whether the job that needs it reads its manifests."""
 
 
 class JobLoader:
     """It reads jobs as they are needed, so that a large run stays small."""
 
-    def __init__(self, writer: RunWriter, store: ResultStore, jobs: Sequence[Job]) -> None:
+    def __init__(self, writer: RunWriter, store: ResultStore, state: State) -> None:
         self.ids = writer.job_ids()
         self._writer = writer
         self._store = store
-        self._jobs = jobs
+        self._state = state
         self._groups = list(writer.parts("group"))
         urls = load_urls(writer.handle)
         self._input = lru_cache(maxsize=1024)(lambda n: load_input(writer.part("input", n), urls.get(str(n))))
-        self._group = lru_cache(maxsize=256)(self._gather)
+        self._manifests = Manifests(store)
+        self._gathered: OrderedDict[_Key, FileSet] = OrderedDict()
+        self._news: deque[tuple[int, bytes | None]] = deque()
+        """Changes to those two. The next thread that gathers makes them, so the loop never waits for it."""
         self._gathering = threading.Lock()
 
     def step(self, job: Job) -> str:
         return self.ids[job.index].partition("/")[0]
 
-    def _read(self, jobs: Sequence[Job]) -> list[PreparedJob]:
+    def read(self, jobs: Sequence[Job]) -> list[PreparedJob]:
+        """Without their upstream files."""
         found, steps = {}, self._writer.handle.steps
         for index, name, step, values, stored in self._writer.definitions([job.index for job in jobs]):
             spec, inputs = load_job_spec(stored)
             found[index] = PreparedJob(name, steps[step], values, spec, list(map(self._input, inputs)))
         return [found[job.index] for job in jobs]
 
-    def _gather(self, number: int, by_params: bool) -> FileSet:
-        group = self._groups[number]
-        succeeded = (self.ids[m] for m in group["members"] if self._jobs[m].state == "succeeded")
-        members = (Member(job, job) for job in succeeded)
-        shared = group.get("shared", False)
-        return gather(self._store, members, group["layout"], group["into"], by_params, shared=shared)
-
-    def _with_upstream(self, job: Job, prepared: PreparedJob) -> PreparedJob | OuthaulError:
-        try:
-            with self._gathering:
-                return prepared._replace(
-                    upstream=[self._group(n, prepared.reads_manifests) for n in job.groups]
-                )
-        except OuthaulError as error:
-            return error
-
     async def prepare(self, jobs: Sequence[Job]) -> Sequence[PreparedJob | OuthaulError]:
-        """For jobs whose upstream results are all in."""
-        prepared = self._read(jobs)
-        if any(job.groups for job in jobs):
-            return await asyncio.to_thread(lambda: list(map(self._with_upstream, jobs, prepared)))
-        return prepared
+        """For jobs whose gates are open. The answer means nothing for one whose gate has closed meanwhile."""
+        prepared = self.read(jobs)
+        if not any(job.groups for job in jobs):
+            return prepared
+        while True:
+            reopenings = self._state.reopenings
+            found = await asyncio.to_thread(self._with_upstream, jobs, prepared)
+            if reopenings == self._state.reopenings:
+                return found
+
+    def keep(self, job: Job, manifest: Manifest) -> None:
+        """Note the manifest of a result that the job has just reused, so that it is not read again."""
+        if job.index in self._state.gates_of and not self._store.is_local:
+            self._news.append((job.index, manifest.content))
+
+    def forget(self, jobs: Iterable[Job]) -> None:
+        """Note that these jobs' results have changed, or are about to."""
+        self._news.extend((job.index, None) for job in jobs)
+
+    def _take_news(self) -> None:
+        stale: set[Gate] = set()
+        while self._news:
+            index, content = self._news.popleft()
+            if content is None:
+                self._manifests.forget(self.ids[index])
+                stale.update(self._state.gates_of.get(index, ()))
+            else:
+                self._manifests.keep(self.ids[index], content)
+        for key in [key for key in self._gathered if self._state.gates[key[0]] in stale] if stale else ():
+            del self._gathered[key]
+
+    def _with_upstream(
+        self, jobs: Sequence[Job], prepared: Sequence[PreparedJob]
+    ) -> list[PreparedJob | OuthaulError]:
+        keys = [
+            [(n, one.reads_manifests) for n in job.groups] for job, one in zip(jobs, prepared, strict=True)
+        ]
+        with self._gathering:
+            self._take_news()
+            groups = self._gather({key: None for own in keys for key in own})
+        found: list[PreparedJob | OuthaulError] = []
+        for one, own in zip(prepared, keys, strict=True):
+            upstream = [groups[key] for key in own]
+            error = next((files for files in upstream if isinstance(files, OuthaulError)), None)
+            found.append(error or one._replace(upstream=cast(list[FileSet], upstream)))
+        return found
+
+    def _gather(self, keys: Collection[_Key]) -> dict[_Key, FileSet | OuthaulError]:
+        groups: dict[_Key, FileSet | OuthaulError] = {
+            k: self._gathered[k] for k in keys if k in self._gathered
+        }
+        members = {key: self._members(key[0]) for key in keys if key not in groups}
+        try:
+            manifests = self._manifests.read(one.folder for some in members.values() for one in some)
+        except OuthaulError as error:
+            return groups | dict.fromkeys(members, error)
+        for key, some in members.items():
+            group = self._groups[key[0]]
+            how, shared = (group["layout"], group["into"], key[1]), group.get("shared", False)
+            try:
+                groups[key] = self._gathered[key] = gather(self._store, manifests, some, *how, shared=shared)
+            except OuthaulError as error:
+                groups[key] = error
+        for key in filter(self._gathered.__contains__, keys):
+            self._gathered.move_to_end(key)
+        while len(self._gathered) > KEPT_GROUPS:
+            self._gathered.popitem(last=False)
+        return groups
+
+    def _members(self, group: int) -> list[Member]:
+        succeeded = (m for m in self._groups[group]["members"] if self._state.jobs[m].state == "succeeded")
+        return [Member(self.ids[index], self.ids[index]) for index in succeeded]
 
     def remember(self, jobs: Mapping[int, PreparedJob]) -> None:
         """Call this before the attempts with these ids are sent."""
@@ -72,5 +136,5 @@ class JobLoader:
         """What an earlier controller sent these attempts, as far as their manifests tell of it."""
         return {
             attempt.id: job._replace(upstream=[FileSet((), self._writer.upstream(attempt.id))])
-            for attempt, job in zip(attempts, self._read([attempt.job for attempt in attempts]), strict=True)
+            for attempt, job in zip(attempts, self.read([attempt.job for attempt in attempts]), strict=True)
         }

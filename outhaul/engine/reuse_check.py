@@ -1,29 +1,53 @@
 """Sorting a run's jobs into those whose stored result stands, and those that must run."""
 
 import asyncio
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple
 
-from outhaul.core.events import Checked, Event, Pause
+from outhaul.core.events import Checked, Pause
+from outhaul.core.jobs import may_be_reused
 from outhaul.core.model import Job
+from outhaul.core.state import State
 from outhaul.engine.job_loader import JobLoader
+from outhaul.engine.mailbox import Mailbox
 from outhaul.engine.step_lock import StepLock
+from outhaul.engine.temp_outputs import TempOutputs
 from outhaul.errors import describe
 from outhaul.ledger.writer import RunWriter
 from outhaul.planning.jobs import PreparedJob
-from outhaul.planning.reuse import Finder, adopt
+from outhaul.planning.reuse import Finder, Wanted, adopt, needs_adopting
 from outhaul.storage.errors import DestinationError
-from outhaul.storage.results import ResultStore
+from outhaul.storage.results import Manifest, ResultStore
+
+
+class _Result(NamedTuple):
+    manifest: Manifest
+    is_as_read: bool
+    """Whether the job's folder has this very manifest."""
 
 
 class ReuseCheck:
-    def __init__(self, writer: RunWriter, store: ResultStore, jobs: JobLoader, step_lock: StepLock) -> None:
+    def __init__(
+        self,
+        writer: RunWriter,
+        state: State,
+        store: ResultStore,
+        jobs: JobLoader,
+        step_lock: StepLock,
+        temp: TempOutputs,
+        mailbox: Mailbox,
+    ) -> None:
         self._writer = writer
         self._store = store
         self._jobs = jobs
         self._step_lock = step_lock
+        self._state = state
+        self._temp = temp
+        self._mailbox = mailbox
+        self._announced: set[str] = set()
         self._ids: set[str] = set()
         self._unclaimed = set(writer.parts("unclaimed")) if writer.handle.spec["partial"] else None
-        self._finder = Finder(store, self._has_left)
+        self._finder = Finder(store, self._has_left, writer.handle.spec["partial"])
 
     def _has_left(self, folder: str) -> bool:
         if self._unclaimed is not None:
@@ -31,37 +55,80 @@ class ReuseCheck:
         self._ids = self._ids or set(self._jobs.ids)
         return folder not in self._ids
 
-    async def check(self, jobs: Sequence[Job]) -> list[Event]:
+    async def check(self, asked: Sequence[Job]) -> None:
+        """Tell the core. Only the answer can close a gate, so none closes while one call is under way."""
+        jobs = [job for job in asked if not job.unmet]
+        unchecked = [job.index for job in asked if job.unmet]
+        if any(job.reopened for job in jobs):
+            await self._temp.wait_for_removal()
         try:
-            makers, errors = await self._reuse(jobs)
+            prepared, reusable = await self._prepare(jobs)
+            found, errors = await self._reuse({job: prepared[job].wanted() for job in reusable})
         except DestinationError as error:
-            makers, errors = {}, dict.fromkeys((job.index for job in jobs), error)
-        self._writer.save_makers(makers)
+            prepared, found, errors = {}, {}, dict.fromkeys(jobs, error)
+        self._writer.save_makers({job.index: result.manifest.run for job, result in found.items()})
         self._writer.save_remarks(self._store.take_remarks())
-        checked = Checked(sorted(makers), [job.index for job in jobs if job.index not in makers])
-        if not errors:
-            return [checked]
-        # To run them could be to do finished work again, so they wait until the results can be reached.
-        self._writer.handle.note(
-            f"Jobs are paused, as their results cannot be checked: {describe(errors[min(errors)])}"
-        )
-        return [Pause(sorted(errors)), checked]
+        fresh = [job for job in jobs if job not in found and job not in errors]
+        if errors:
+            # To run them could be to do finished work again, so they wait until the results can be reached.
+            why = describe(next(iter(errors.values())))
+            self._writer.handle.note(f"Jobs are paused, as their results cannot be checked: {why}")
+            self._mailbox.post(Pause(sorted(job.index for job in errors)))
+            unchecked += [job.index for job in errors]
+        for job, result in found.items():
+            self._temp.note_reused(job, result.manifest)
+        reused = sorted(job.index for job in found)
+        lacking = self._lacking({job: prepared[job] for job in fresh if job in prepared})
+        self._mailbox.flush(Checked(reused, [job.index for job in fresh], unchecked, lacking))
+        for job, result in found.items():
+            if job.reused and result.is_as_read:
+                self._jobs.keep(job, result.manifest)
 
-    async def _reuse(self, jobs: Sequence[Job]) -> tuple[dict[int, str], dict[int, Exception]]:
-        """The run that made each reused job's result, and why any other that was found cannot be had."""
+    async def _prepare(self, jobs: Sequence[Job]) -> tuple[dict[Job, PreparedJob], list[Job]]:
+        """The jobs that need a look, with their files, and those of them that may have a result."""
         self._store.require_present()
-        steps = [self._jobs.step(job) for job in jobs]
-        stored = await asyncio.to_thread(lambda: set(filter(self._finder.has_results, set(steps))))
-        candidates = [job for job, step in zip(jobs, steps, strict=True) if step in stored]
-        if not candidates or not self._step_lock.held:
+        steps = {job: self._jobs.step(job) for job in jobs if may_be_reused(self._state, job)}
+        stored = await asyncio.to_thread(lambda: set(filter(self._finder.has_results, set(steps.values()))))
+        reusable = {job for job, step in steps.items() if step in stored and self._step_lock.held}
+        chosen = [
+            job
+            for job in jobs
+            if job in reusable or (job.groups and (self._temp.are_declared or job.reopened))
+        ]
+        prepared = {}
+        for job, one in zip(chosen, await self._jobs.prepare(chosen) if chosen else (), strict=True):
+            if isinstance(one, DestinationError):
+                raise one
+            if isinstance(one, PreparedJob):
+                prepared[job] = one
+        return prepared, [job for job in prepared if job in reusable]
+
+    async def _reuse(self, wanted: Mapping[Job, Wanted]) -> tuple[dict[Job, _Result], dict[Job, Exception]]:
+        """The result that each reused job has, and why any other that was found cannot be had."""
+        if not wanted:
             return {}, {}
-        wanted = {
-            job.index: prepared.wanted()
-            for job, prepared in zip(candidates, await self._jobs.prepare(candidates), strict=True)
-            if isinstance(prepared, PreparedJob)
-        }
         findings = await asyncio.to_thread(self._finder.find, list(wanted.values()))
-        found = {index: one for index, one in zip(wanted, findings, strict=True) if one.reason is None}
-        failed = await asyncio.to_thread(adopt, self._store, [(wanted[n], one) for n, one in found.items()])
-        errors = {index: failed[wanted[index].job] for index in found if wanted[index].job in failed}
-        return {n: one.manifest.run for n, one in found.items() if one.manifest and n not in errors}, errors
+        found = {job: one for job, one in zip(wanted, findings, strict=True) if one.reason is None}
+        failed = await asyncio.to_thread(adopt, self._store, [(wanted[j], one) for j, one in found.items()])
+        errors = {job: failed[wanted[job].job] for job in found if wanted[job].job in failed}
+        return {
+            job: _Result(one.manifest, not needs_adopting(wanted[job], one))
+            for job, one in found.items()
+            if one.manifest and job not in errors
+        }, errors
+
+    def _lacking(self, fresh: Mapping[Job, PreparedJob]) -> dict[int, list[int]]:
+        """For the groups of these jobs, the members that have to make their `temp` outputs again."""
+        lacking, ids = {}, self._jobs.ids
+        for job, prepared in fresh.items():
+            for group, files in zip(job.groups, prepared.upstream, strict=True):
+                if files.lacking and group not in lacking:
+                    names = set(files.lacking)
+                    lacking[group] = [m for m in self._state.gates[group].need.members if ids[m] in names]
+                    self._announce(files.lacking[0].partition("/")[0], prepared.step.name)
+        return lacking
+
+    def _announce(self, maker: str, needer: str) -> None:
+        if maker not in self._announced:
+            self._announced.add(maker)
+            self._mailbox.say(f"Running {maker} again, as its temp outputs are needed by {needer}.")

@@ -17,6 +17,7 @@ from outhaul.values import Offer
 
 # Spelled as in the partial index, so that SQLite uses it.
 _UNCOLLECTED = "state != 'collected' AND state != 'withdrawn'"
+_HAS_TEMP = "json_array_length(recipe, '$.temp')"
 
 
 def stored_offers(handle: RunHandle) -> list[Offer]:
@@ -61,10 +62,15 @@ class RunWriter:
             yield index, job, step, json.loads(parameters), json.loads(spec)
 
     def steps_with_work(self) -> list[int]:
-        """Those with a job that may yet have to start."""
-        query = """SELECT DISTINCT step FROM jobs JOIN definitions USING (run, job)
-                   WHERE run = ? AND state IN ('waiting', 'running', 'paused')"""
-        return [step for (step,) in self._ledger.rows(query, self._key)]
+        """Those with a job that may yet have to start, if only to make its `temp` outputs again."""
+        query = "SELECT DISTINCT step FROM jobs JOIN definitions USING (run, job) WHERE run = ? AND "
+        steps = self._ledger.rows(query + "state IN ('waiting', 'running', 'paused')", self._key)
+        remade = self._ledger.rows(query + f"reused AND {_HAS_TEMP}", self._key) if steps else ()
+        return sorted({step for (step,) in (*steps, *remade)})
+
+    def jobs_with_temp(self) -> set[int]:
+        query = f"SELECT job FROM definitions WHERE run = ? AND {_HAS_TEMP}"
+        return {job for (job,) in self._ledger.scan(query, self._key)}
 
     def save_upstream(self, summaries: Mapping[int, Mapping[str, str]]) -> None:
         """Record which upstream outputs these attempts get. The results may hold others by their end."""
@@ -144,7 +150,7 @@ class RunWriter:
         for machine in machines.values():
             for attempt, index, number, cores, memory, gpus, *rest in self._ledger.rows(query, machine.id):
                 job = jobs[index]
-                demand = Demand(Shape(cores, memory, gpus), job.needs.plugins)
+                demand = Demand(Shape(cores, memory, gpus), job.needs.plugins, job.needs.disk)
                 yield Attempt(attempt, job, machine, number, demand, *rest)
 
     def store(

@@ -9,7 +9,7 @@ from outhaul.records import Source
 from outhaul.storage.errors import SourceError
 from outhaul.storage.inputs import merge_sources
 from outhaul.storage.locations import redact
-from outhaul.storage.results import ResultStore
+from outhaul.storage.results import Manifest, ResultStore
 from outhaul.values import MANIFEST
 
 canonical = json.JSONEncoder(separators=(",", ":"), sort_keys=True, check_circular=False).encode
@@ -45,6 +45,8 @@ class FileSet(NamedTuple):
     summary: Mapping[str, str]
     with_caches: Mapping[str, str] | None = None
     """The summary that manifests had while caches still counted."""
+    lacking: Sequence[str] = ()
+    """The upstream jobs whose `temp` outputs are among the sources, and have been removed."""
 
     @classmethod
     def of_input(cls, sources: Sequence[Source]) -> "FileSet":
@@ -77,6 +79,7 @@ def membership(members: Sequence[Member], by_params: bool) -> dict[str, str]:
 
 def gather(
     store: ResultStore,
+    manifests: Mapping[str, Manifest],
     members: Iterable[Member],
     layout: str,
     into: str | None,
@@ -84,13 +87,18 @@ def gather(
     *,
     shared: bool = False,
 ) -> FileSet:
-    """The stored outputs of these jobs, laid out for a job that needs them. Raises `SourceError`."""
+    """These jobs' outputs, laid out for a job that needs them. `manifests` is by folder.
+
+    Raises `SourceError`.
+    """
     parts: list[list[Source]] = []
-    found = []
+    found, lacking = [], []
     for job, folder, params in members:
-        manifest = store.manifest(folder)
+        manifest = manifests.get(folder)
         if manifest is None:
             raise SourceError(f"the result of {job} is no longer at {redact(store.location(folder))}")
+        if manifest.lacks_files:
+            lacking.append(job)
         prefix = f"needs/{job}" if layout == "needs" else into or ""
         parts.append(
             store.sources(folder, manifest, prefix=prefix, logs=False, with_manifest=layout == "needs")
@@ -98,12 +106,13 @@ def gather(
         found.append(Member(job, folder, manifest.data.get("params") if params is None else params))
     sources = merge_sources(parts)
     # A manifest holds times, so it differs even when a job that ran again made the same outputs.
-    manifests = {f"needs/{member.job}/{MANIFEST}" for member in found}
-    summary = summarise(source for source in sources if source.name not in manifests)
+    records = {f"needs/{member.job}/{MANIFEST}" for member in found}
+    summary = summarise(source for source in sources if source.name not in records)
     if shared:
         # A manifest stays private, as it may be rewritten while the job reads it.
-        sources = [source._replace(shared=source.name not in manifests) for source in sources]
-    return FileSet(sources, summary | (membership(found, by_params) if layout == "needs" else {}))
+        sources = [source._replace(shared=source.name not in records) for source in sources]
+    summary |= membership(found, by_params) if layout == "needs" else {}
+    return FileSet(sources, summary, lacking=lacking)
 
 
 def split_upstream(manifest: Mapping[str, Any]) -> tuple[dict[str, str], dict[str, str]]:

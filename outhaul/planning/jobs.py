@@ -42,7 +42,7 @@ class PreparedJob(NamedTuple):
         former = None
         if any(files.with_caches for files in self.inputs):
             former = {k: v for files in self.inputs for k, v in (files.with_caches or files.summary).items()}
-        return Wanted(self.id, self.identity(), former, is_partial)
+        return Wanted(self.id, self.identity(), former, is_partial, self.spec)
 
     @property
     def reads_manifests(self) -> bool:

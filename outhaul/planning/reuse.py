@@ -5,6 +5,7 @@ through those. It is looked for in the job's own folder, then in the job's histo
 of jobs that have left the file.
 """
 
+from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
@@ -12,10 +13,16 @@ from outhaul.planning.file_sets import canonical, digest, split_upstream
 from outhaul.records import IGNORED_FOR_REUSE, JobSpec
 from outhaul.storage.errors import DestinationError
 from outhaul.storage.history import REPLACED
+from outhaul.storage.remote import Entry
 from outhaul.storage.results import Manifest, ResultStore
+from outhaul.storage.temp import temp_paths
+from outhaul.storage.verification import is_listed_intact
 
 NO_RESULT = "no result yet"
 UNDECIDED = "undecided"
+# One listing of a step takes the place of one for each result, if there are many and they have few files.
+LISTED_TOGETHER = 32
+FEW_FILES = 50
 _OWN_PARTS = [*(name for name in JobSpec._fields if name not in IGNORED_FOR_REUSE), "plugins"]
 
 
@@ -27,6 +34,8 @@ class Wanted(NamedTuple):
     """As an earlier release would have summed them up."""
     is_partial: bool = False
     """Some of the jobs that it needs have yet to run, so its `upstream` has only what is known."""
+    spec: JobSpec | None = None
+    """It says which files a result may lack."""
 
 
 class Finding(NamedTuple):
@@ -60,6 +69,13 @@ def _changes(wanted: Wanted, stored: Mapping[str, Any]) -> list[str]:
     else:
         differs = files != had_files or bool(had_members and members != had_members)
     return [*changed, "upstream outputs"] if differs else changed
+
+
+def _missed(wanted: Wanted, manifest: Manifest) -> str | None:
+    """Why a result cannot do without a file that has been removed from it."""
+    temp = temp_paths(wanted.spec, manifest) if manifest.removed and wanted.spec else ()
+    path = next((file.path for file in manifest.removed if file.path not in temp), None)
+    return path and f"its output {path} was removed, and is no longer temp"
 
 
 class _Unclaimed:
@@ -103,6 +119,7 @@ class _Unclaimed:
                 if (
                     manifest
                     and not _changes(wanted, manifest.data)
+                    and not _missed(wanted, manifest)
                     and not self._store.damage(folder, manifest)
                 ):
                     return folder, manifest
@@ -125,11 +142,16 @@ class _Unclaimed:
 
 
 class Finder:
-    """`has_left` says whether the job that a folder was made for is no longer in the file."""
+    """`has_left` says whether the job that a folder was made for is no longer in the file.
 
-    def __init__(self, store: ResultStore, has_left: Callable[[str], bool]) -> None:
+    With `is_partial`, the run has only some of the file's jobs, so its steps may hold many other results.
+    """
+
+    def __init__(self, store: ResultStore, has_left: Callable[[str], bool], is_partial: bool = False) -> None:
         self._store = store
         self._has_left = has_left
+        self._lists_steps = not (store.is_local or is_partial)
+        self._listings: dict[str, dict[str, Entry]] = {}
         self._present: dict[str, bool] = {}
         self._unclaimed: dict[str, _Unclaimed] = {}
 
@@ -144,7 +166,11 @@ class Finder:
 
     def find(self, jobs: Sequence[Wanted]) -> list[Finding]:
         """It changes nothing in the store. Raises `DestinationError`."""
-        findings = self._store.each(self._own, jobs)
+        stored = self._store.each(self._store.examine, [wanted.job for wanted in jobs])
+        intact = self._listed_intact(jobs, stored) if self._lists_steps else set()
+        findings = self._store.each(
+            lambda pair: self._own(*pair, pair[0].job in intact), list(zip(jobs, stored, strict=True))
+        )
         for twin_only in (True, False):
             for number, (wanted, finding) in enumerate(zip(jobs, findings, strict=True)):
                 # A command that reads the job's id may depend on all of its parameters.
@@ -158,6 +184,29 @@ class Finder:
                     findings[number] = Finding(None, *taken, finding.replaces)
         return findings
 
+    def _listed_intact(self, jobs: Sequence[Wanted], stored: Sequence[Manifest | str | None]) -> set[str]:
+        """The jobs whose results a listing of their step shows to be intact. Any other is looked into."""
+        found = [
+            (*wanted.job.partition("/")[::2], manifest)
+            for wanted, manifest in zip(jobs, stored, strict=True)
+            if isinstance(manifest, Manifest)
+        ]
+        results, files = Counter[str](), Counter[str]()
+        for step, _, manifest in found:
+            results[step] += 1
+            files[step] += len(manifest.files)
+        for step, count in results.items():
+            if step not in self._listings and count >= LISTED_TOGETHER and files[step] <= FEW_FILES * count:
+                self._listings[step] = self._store.listing(step)
+        intact = set()
+        for step, rest, manifest in found:
+            if listing := self._listings.get(step):
+                if is_listed_intact(listing, f"{rest}/", manifest):
+                    intact.add(f"{step}/{rest}")
+                for file in manifest.files:
+                    listing.pop(f"{rest}/{manifest.stored(file.path).name}", None)
+        return intact
+
     def _unclaimed_of(self, step: str) -> _Unclaimed:
         if step not in self._unclaimed:
             self._unclaimed[step] = _Unclaimed(
@@ -165,15 +214,17 @@ class Finder:
             )
         return self._unclaimed[step]
 
-    def _own(self, wanted: Wanted) -> Finding:
+    def _own(self, wanted: Wanted, current: Manifest | str | None, is_intact: bool) -> Finding:
         job = wanted.job
-        current = self._store.examine(job)
         if not isinstance(current, Manifest):
             finding = Finding(f"damaged: {current}" if current else NO_RESULT)
-        elif (reason := self._judge(wanted, job, current)) is None:
+        elif (reason := self._judge(wanted, job, current, is_intact)) is None:
             return Finding(None, job, current)
+        elif reason == UNDECIDED:
+            finding = Finding(reason, job, current, current.run)
         else:
-            finding = Finding(reason, replaces=current.run)
+            is_completed = current.removed and current.fingerprint == wanted.identity["fingerprint"]
+            finding = Finding(reason, replaces=None if is_completed else current.run)
         if finding.reason != UNDECIDED and self._has(f"{REPLACED}/{job.partition('/')[0]}"):
             for folder in self._store.versions(job):
                 manifest = self._store.manifest(folder)
@@ -181,20 +232,26 @@ class Finder:
                     return Finding(reason, folder, manifest, finding.replaces)
         return finding
 
-    def _judge(self, wanted: Wanted, folder: str, manifest: Manifest) -> str | None:
+    def _judge(self, wanted: Wanted, folder: str, manifest: Manifest, is_intact: bool = False) -> str | None:
         if manifest.fingerprint != wanted.identity["fingerprint"] and (
             changed := _changes(wanted, manifest.data)
         ):
             return f"its {' and '.join(changed)} changed"
-        return self._store.damage(folder, manifest) or (UNDECIDED if wanted.is_partial else None)
+        reason = _missed(wanted, manifest) or (None if is_intact else self._store.damage(folder, manifest))
+        return reason or (UNDECIDED if wanted.is_partial else None)
+
+
+def needs_adopting(wanted: Wanted, found: Finding) -> bool:
+    assert found.manifest is not None
+    return found.folder != wanted.job or found.manifest.fingerprint != wanted.identity["fingerprint"]
 
 
 def adopt(store: ResultStore, found: Sequence[tuple[Wanted, Finding]]) -> dict[str, Exception]:
     """Put each result in its job's folder, with a manifest that is true of the job. Return the failures."""
     moves = []
-    for wanted, (_, folder, manifest, _) in found:
-        assert manifest is not None
-        if folder != wanted.job or manifest.fingerprint != wanted.identity["fingerprint"]:
+    for wanted, finding in found:
+        _, folder, manifest, _ = finding
+        if manifest and needs_adopting(wanted, finding):
             origin = {} if folder == wanted.job or folder.startswith(REPLACED) else {"moved_from": folder}
             moves.append((folder, manifest, {"job": wanted.job, **wanted.identity, **origin}))
     errors = store.adopt(moves) if moves else []

@@ -37,6 +37,9 @@ class FolderContents:
         listed = (
             set(self._in_manifest() or self._in_claim()) if self.entries and "" not in self.entries else set()
         )
+        self.leftovers: set[str] = self._find_leftovers(self.manifest) if self.manifest else set()
+        """Removed `temp` outputs that are still there, as after a crash. They too are ours."""
+        listed.update(label(name, self.entries[name].kind == "folder") for name in self.leftovers)
         self.nested = {
             name.rpartition("/")[0]
             for name in self.entries
@@ -50,6 +53,16 @@ class FolderContents:
             and label(name, entry.kind == "folder") in listed
             and self.nested.isdisjoint(parents(name))
         }
+        self.leftovers &= self.ours
+
+    def _find_leftovers(self, manifest: Manifest) -> set[str]:
+        there = {
+            name: file
+            for file in manifest.removed
+            if (entry := self.entries.get(name := manifest.stored(file.path).name))
+            and entry.kind == ("file" if file.sha256 else "folder")
+        }
+        return set(there).difference(edited(self.destination, self.folder, manifest, list(there.values())))
 
     def _in_manifest(self) -> list[str]:
         path = f"{self.folder}/{MANIFEST}"
@@ -75,7 +88,8 @@ class FolderContents:
 
     def disown_edited(self) -> list[str]:
         """Name the files that someone has changed since their delivery. They no longer count as ours."""
-        names = edited(self.destination, self.folder, self.manifest) if self.manifest else []
+        manifest = self.manifest
+        names = edited(self.destination, self.folder, manifest, manifest.files) if manifest else []
         names = [name for name in names if name in self.ours]
         self.ours.difference_update(names)
         return names

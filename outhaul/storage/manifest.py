@@ -2,7 +2,7 @@
 
 import json
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from pydantic_core import from_json, to_json
@@ -10,6 +10,7 @@ from pydantic_core import from_json, to_json
 from outhaul.errors import NewerFormat
 from outhaul.records import File
 from outhaul.storage.locations import stays_inside
+from outhaul.values import STDERR, STDOUT
 
 FORMAT = 1
 
@@ -38,9 +39,12 @@ class Stored(NamedTuple):
 
 
 class Manifest:
-    """A parsed manifest. Raises `NotAManifest`, or `NewerFormat` that names `place`."""
+    """A parsed manifest. Raises `NotAManifest`, or `NewerFormat` that names `place`.
 
-    __slots__ = ("_stored", "content", "data", "files")
+    `files` are those that the folder should hold. `removed` are the `temp` outputs that it once held.
+    """
+
+    __slots__ = ("_stored", "content", "data", "files", "removed")
 
     def __init__(self, content: bytes, place: str = "") -> None:
         self.content = content
@@ -49,7 +53,9 @@ class Manifest:
             self.data: dict[str, Any] = _decode(content)
             if self.data["format"] > FORMAT:
                 raise NewerFormat(place, self.data["format"], FORMAT)
-            self.files: Sequence[File] = [self._file(entry) for entry in self.data["files"]]
+            entries = self.data["files"]
+            self.files: Sequence[File] = [self._file(one) for one in entries if not one.get("removed")]
+            self.removed: Sequence[File] = [self._file(one) for one in entries if one.get("removed")]
         except (ValueError, KeyError, TypeError, AttributeError, RecursionError) as error:
             raise NotAManifest(place) from error
 
@@ -62,6 +68,23 @@ class Manifest:
     def run(self) -> str:
         """The run that made the result."""
         return str(self.data.get("run") or "")
+
+    @property
+    def lacks_files(self) -> bool:
+        """Whether the job has to run again before another can have its outputs."""
+        return any(file.sha256 for file in self.removed)
+
+    def is_completed_by(self, about: Mapping[str, Any], files: Sequence[File]) -> bool:
+        """Whether a new result is this one made again for its removed files, with the same other outputs."""
+        if not self.removed or about.get("fingerprint") != self.fingerprint:
+            return False
+        made = {file.path: file.sha256 for file in files}
+        return all(file.path in (STDOUT, STDERR) or made.get(file.path) == file.sha256 for file in self.files)
+
+    def without(self, paths: Collection[str]) -> bytes:
+        """This manifest, with these files marked as removed."""
+        entries = [{**one, "removed": True} if one["path"] in paths else one for one in self.data["files"]]
+        return _encode({**self.data, "files": entries})
 
     def amended(self, about: Mapping[str, Any]) -> bytes:
         """A manifest of the same files, with these keys changed."""
@@ -87,8 +110,14 @@ class Manifest:
 
 
 def encode_manifest(about: Mapping[str, Any], files: Sequence[File], stored: Mapping[str, Stored]) -> bytes:
+    """Where `about` comes from another manifest, that one's entries for removed files carry over."""
     keys = {key: value for key, value in about.items() if key not in ("format", "files")}
-    data = {"format": FORMAT, **keys, "files": [_entry(file, stored.get(file.path)) for file in files]}
+    entries = [_entry(file, stored.get(file.path)) for file in files]
+    entries += [entry for entry in about.get("files", ()) if entry.get("removed")]
+    return _encode({"format": FORMAT, **keys, "files": entries})
+
+
+def _encode(data: Mapping[str, Any]) -> bytes:
     try:
         return to_json(data, indent=2) + b"\n"
     except ValueError:

@@ -8,9 +8,11 @@ from typing import TypeVar
 from outhaul.errors import OuthaulError
 from outhaul.records import Source
 from outhaul.storage import history
+from outhaul.storage.contents import FolderContents
 from outhaul.storage.destinations import open_destination
 from outhaul.storage.locations import locate
 from outhaul.storage.manifest import Manifest, NotAManifest
+from outhaul.storage.remote import Entry
 from outhaul.storage.verification import differences
 from outhaul.values import MANIFEST, STDERR, STDOUT
 
@@ -29,6 +31,10 @@ class ResultReader:
         self._destination = open_destination(url)
         self._shown = self._destination.show("").rstrip("/") + "/"
 
+    @property
+    def is_local(self) -> bool:
+        return self._destination.local
+
     def location(self, folder: str) -> str:
         return locate(self._destination.url, folder)
 
@@ -40,6 +46,15 @@ class ResultReader:
         """The folders of a step that have a manifest."""
         with self._naming("read", step):
             return self._destination.result_folders(step)
+
+    def listing(self, folder: str) -> dict[str, Entry]:
+        """Everything under a folder."""
+        with self._naming("read", folder):
+            return self._destination.entries(folder)
+
+    def contents(self, folder: str) -> FolderContents:
+        with self._naming("read", folder):
+            return FolderContents(self._destination, folder)
 
     def lacking(self, jobs: Sequence[str]) -> set[str]:
         """Those of these jobs whose folder has no manifest."""
@@ -92,7 +107,10 @@ class ResultReader:
     def sources(
         self, folder: str, manifest: Manifest, *, prefix: str, logs: bool, with_manifest: bool
     ) -> list[Source]:
-        """A result's files as the inputs of a later job, in the folder `prefix` (or "") of that job."""
+        """A result's files as the inputs of a later job, in the folder `prefix` (or "") of that job.
+
+        Removed files are among them, as they still count for that job's reuse.
+        """
         start = f"{prefix.strip('/')}/" if prefix.strip("/") not in ("", ".") else ""
         place = self._destination.url
         sources = [
@@ -105,7 +123,7 @@ class ResultReader:
                 time_rank=file.time_rank,
                 private=file.private,
             )
-            for file in manifest.files
+            for file in (*manifest.files, *manifest.removed)
             if logs or file.path not in (STDOUT, STDERR)
         ]
         if with_manifest:

@@ -2,7 +2,7 @@
 
 import hashlib
 import stat
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping, Sequence
 
 from outhaul.records import File
 from outhaul.runner.wire import EMPTY_SHA256
@@ -10,7 +10,7 @@ from outhaul.storage.destinations.base import Destination
 from outhaul.storage.destinations.folder import Folder
 from outhaul.storage.errors import ChecksumMismatch, UnsafeResult, cause
 from outhaul.storage.manifest import Manifest
-from outhaul.storage.remote import CHUNK
+from outhaul.storage.remote import CHUNK, Entry
 from outhaul.storage.sources import measure
 
 _MISSING = "is missing"
@@ -32,25 +32,39 @@ def check_not_longer(file: File, size: int) -> None:
 
 def differences(destination: Destination, folder: str, manifest: Manifest, *, full: bool) -> Iterator[str]:
     """Name each file that differs. Unless `full`, an object store's own checksum saves a download."""
-    return (f"{file.path} {how}" for file, how in _compare(destination, folder, manifest, full))
+    return (
+        f"{file.path} {how}" for file, how in _compare(destination, folder, manifest, manifest.files, full)
+    )
 
 
-def edited(destination: Destination, folder: str, manifest: Manifest) -> list[str]:
-    """The stored names of the files that are there, and are not what was delivered."""
-    changed = _compare(destination, folder, manifest, full=False)
+def is_listed_intact(listing: Mapping[str, Entry], prefix: str, manifest: Manifest) -> bool:
+    """Whether an object store's listing alone shows that a result, under `prefix` in it, is intact."""
+    for file in manifest.files:
+        name, version = manifest.stored(file.path)
+        entry = listing.get(prefix + name)
+        if file.sha256 and not (
+            entry and entry.size == file.size and (not file.size or (version and version == entry.version))
+        ):
+            return False
+    return True
+
+
+def edited(destination: Destination, folder: str, manifest: Manifest, files: Sequence[File]) -> list[str]:
+    """The stored names of those of these files that are there, and are not what was delivered."""
+    changed = _compare(destination, folder, manifest, files, full=False) if files else ()
     return [manifest.stored(file.path).name for file, how in changed if file.sha256 and how != _MISSING]
 
 
 def _compare(
-    destination: Destination, folder: str, manifest: Manifest, full: bool
+    destination: Destination, folder: str, manifest: Manifest, files: Sequence[File], full: bool
 ) -> Iterator[tuple[File, str]]:
     if isinstance(destination, Folder):
-        for file in manifest.files:
+        for file in files:
             if difference := _local_difference(destination, f"{folder}/{file.path}", file):
                 yield file, difference
         return
     entries = destination.entries(folder)
-    for file in manifest.files:
+    for file in files:
         if not file.sha256:
             continue
         name, version = manifest.stored(file.path)

@@ -50,6 +50,6 @@ def test_a_dry_run_hides_it(handle, tmp_path):
 def test_the_reason_for_a_missing_upstream_result_or_checkpoint_hides_it(handle):
     store = ResultStore(URL, handle.ledger.home, handle.id)
     with pytest.raises(SourceError, match=f"no longer at {SHOWN}/fit"):
-        gather(store, [Member("fit", "fit")], "each", None)
+        gather(store, {}, [Member("fit", "fit")], "each", None)
     with pytest.raises(SourceError, match=f"no longer at {SHOWN}/saved"):
         checkpoint_files(store, "saved")
