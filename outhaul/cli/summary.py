@@ -58,7 +58,7 @@ def show_summary(handle: RunHandle, *, all_machines: bool = False) -> str:
     )
     say(f"Run {handle.id} {'' if state in ENDED else 'is '}{coloured(state)}{took}.")
     say(f"Jobs:     {counts_line(counts)}" + (f" ({reused:,} reused)" if reused else ""))
-    if state not in ENDED and note:
+    if note and (state not in ENDED or (state == "failed" and "failed" not in counts)):
         say(f"Why:      {plain(note)}")
     machines = read_machines(handle.ledger, handle)
     if (cost := total_cost(machines)) is not None:

@@ -11,6 +11,7 @@ from outhaul.core.model import RunState
 from outhaul.engine.controller import Controller
 from outhaul.engine.index import write_index
 from outhaul.engine.meter import Meter
+from outhaul.engine.publish_queue import publishing
 from outhaul.engine.step_lock import StepLock
 from outhaul.errors import OuthaulError, describe
 from outhaul.ledger.handle import ENDED, RunHandle
@@ -35,13 +36,16 @@ async def open_controller(
             # A `resume` that was refused must not take effect under some later command.
             handle.drop_requests("resume")
             raise
-        async with meter.running():
+        async with meter.running(), publishing(controller, meter.traffic) as queue:
             try:
                 yield controller
             finally:
                 await controller.close()
-        if controller.state.outcome is not None:
-            await _conclude(controller, controller.state.outcome)
+            outcome = controller.state.outcome
+            if outcome is not None and queue is not None:
+                outcome = await queue.finish(outcome)
+        if outcome is not None:
+            await _conclude(controller, outcome)
 
 
 async def _make_controller(

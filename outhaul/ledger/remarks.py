@@ -5,6 +5,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator
 
 from outhaul.ledger.handle import RunHandle
+from outhaul.ledger.publishing import read_publish_problems
 from outhaul.ledger.transfers import describe_copying
 from outhaul.storage.locations import BOOKKEEPING, locate, redact
 
@@ -51,7 +52,7 @@ def _some(names: Iterable[str]) -> str:
 
 
 def describe_remarks(handle: RunHandle) -> list[str]:
-    return [*_describe_results(handle), *describe_copying(handle)]
+    return [*_describe_results(handle), *describe_copying(handle), *read_publish_problems(handle)]
 
 
 def _describe_results(handle: RunHandle) -> list[str]:

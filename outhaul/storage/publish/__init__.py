@@ -1,0 +1,1 @@
+"""The key `publish`: jobs' outputs side by side in a local folder, besides in their results."""
