@@ -25,6 +25,8 @@ rule read:
     output: "{{n}}.txt"
     shell: "{READ.format("{output}")}"
 """
+# Each of two jobs waits for the other to start, or else the first host to connect might run both.
+MEET = 'touch "$SHARED"/{{n}}; until [ -e "$SHARED/1" ] && [ -e "$SHARED/2" ]; do sleep 0.1; done'
 ROUND_TRIP = 0.05
 CHUNK = 10**6
 
@@ -91,10 +93,10 @@ def _testbed(bench, kind):
         yield bed
 
 
-def _three_steps(size, **first):
+def _three_steps(size):
     """Each step adds a byte to what it was given, so that no two outputs are the same."""
     return {
-        "a": {"command": f"head -c {size} /dev/urandom > a", "outputs": ["a"], **first},
+        "a": {"command": f"head -c {size} /dev/urandom > a", "outputs": ["a"]},
         "b": {"each": "a", "command": "{ cat a; echo; } > b", "outputs": ["b"]},
         "c": {"each": "b", "command": "{ cat b; echo; } > c", "outputs": ["c"]},
     }
@@ -123,7 +125,9 @@ def pipeline(bench):
 
     def run(size):
         with _testbed(bench, "ssh-s3") as bed:
-            steps = _three_steps(size, sweep={"n": "1..2"})
+            steps = _three_steps(size)
+            steps["a"].update(sweep={"n": "1..2"}, env={"SHARED": str(bed.shared)}, resources={"time": "10m"})
+            steps["a"]["command"] = f"{MEET}; {steps['a']['command']}"
             file = bench.job_file(
                 bench.folder(), target=bed.target, results=f"{bed.url}/results", steps=steps
             )
