@@ -178,9 +178,13 @@ class _Collection:
             await self._run.step_lock.require()
         except DestinationError as refusal:
             # Checkpoints and leftovers go to folders of this run's own, so they need no lock.
-            own = iter(await store.deliver([one for one in deliveries if one.folder.startswith(".")], site))
+            own = iter(
+                await store.deliver(
+                    [one for one in deliveries if one.folder.startswith(".")], site, site.route
+                )
+            )
             return [next(own) if one.folder.startswith(".") else refusal for one in deliveries]
-        return await store.deliver(deliveries, site)
+        return await store.deliver(deliveries, site, site.route)
 
     @contextmanager
     def _fetching(self) -> Iterator[None]:

@@ -25,6 +25,8 @@ async def provision(machine: str) -> None:
         raise session.provision_error
     try:
         await session.unless_retired(session.site.provision(list(session.record.attempts)))
+        if route := session.site.route:
+            await session.unless_retired(run.store.begin_route(route, is_new=not session.record.attempts))
     except Retired:
         return
     except Exception as error:

@@ -18,6 +18,7 @@ from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 from outhaul.errors import OuthaulError
 from outhaul.home import Home
 from outhaul.records import AttemptSpec, Notice, RunnerReport
+from outhaul.storage.direct.route import Caller, Route
 from outhaul.traffic import Traffic
 from outhaul.values import FileRef, Offer, PackedPlugin, Verb
 
@@ -128,6 +129,16 @@ class Context:
     traffic: Traffic = field(default_factory=Traffic)
     transfer: Literal["auto", "direct", "relay"] = "relay"
     """Whether machines are to use an object store themselves."""
+    said: set[str] = field(default_factory=set)
+    """What one machine has said of its transfers, and no other need say again."""
+
+    def open_route(self, call: Caller, say: Callable[[Notice], None]) -> Route | None:
+        def say_once(text: str) -> None:
+            if text not in self.said:
+                self.said.add(text)
+                say(Notice(text))
+
+        return None if self.transfer == "relay" else Route(self.transfer, call, say_once)
 
 
 def usable_memory(nominal: int) -> int:
@@ -137,6 +148,9 @@ def usable_memory(nominal: int) -> int:
 
 class Site(ABC):
     """One machine, or one Batch job with its pool."""
+
+    route: Route | None = None
+    """How its machines are had to use an object store themselves, if they are to."""
 
     @property
     @abstractmethod

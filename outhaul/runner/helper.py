@@ -1,6 +1,7 @@
 """The mode `helper`: slow work on files, one request at a time, so that the supervisor never waits for it.
 
-A request is `[name, *arguments]`, and its answer is `["answer", value]` or `["error", text]`.
+A request is `[name, *arguments]`, and its answer is `["answer", value]` or `["error", text]`. A direct
+transfer first sends `["moved", bytes]` as it goes.
 """
 
 from __future__ import annotations
@@ -8,6 +9,8 @@ from __future__ import annotations
 import hashlib
 import os
 import sys
+import threading
+import time
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from typing import Any
@@ -17,6 +20,7 @@ from .layout import Layout, explain, free_bytes, remove
 from .plugins import Plugins, SetupError
 
 _TAIL_BYTES = 1 << 18
+_PROGRESS_SECONDS = 0.25
 
 
 class Helper:
@@ -133,6 +137,25 @@ class Helper:
             if problem:
                 return f"{path}: {problem}"
         return None
+
+    def do_transfer(self, name: str, *arguments: Any) -> Any:
+        from . import transfers
+
+        turn = threading.Lock()
+        moved, due = 0, 0.0
+
+        def on_bytes(count: int) -> None:
+            nonlocal moved, due
+            with turn:
+                moved += count
+                if time.monotonic() >= due:
+                    # Once the controller has gone, this raises in every thread.
+                    self._write(wire.frame(("moved", moved)))
+                    moved, due = 0, time.monotonic() + _PROGRESS_SECONDS
+
+        answer = transfers.serve(self._layout, on_bytes, name, *arguments)
+        self._write(wire.frame(("moved", moved)))
+        return answer
 
     def do_tail(self, attempt: int, log: str, offset: int) -> int:
         """That many bytes follow the answer."""

@@ -10,7 +10,7 @@ from outhaul.records import File
 from outhaul.storage.deliveries import Fetcher
 from outhaul.storage.destinations.base import Writer
 from outhaul.storage.errors import UnsafeResult
-from outhaul.storage.staging import StagedResult, advance, clear, mode_of
+from outhaul.storage.staging import StagedResult, advance, clear
 from outhaul.storage.verification import check_not_longer, verify_size_and_hash
 
 SMALL_FILE = 256 << 10
@@ -161,9 +161,7 @@ class _Sink:
     def _in_writing_thread(self, step: Callable[[Writer], None]) -> asyncio.Future[None]:
         def write(staged: StagedResult) -> None:
             if self._writer is None:
-                staged.begin()
-                path = f"{staged.place}/{staged.names[self._file.path]}"
-                self._writer = staged.destination.writer(path, self._file.size, mode_of(self._file))
+                self._writer = staged.writer(self._file)
             step(self._writer)
 
         def guarded() -> None:

@@ -169,7 +169,10 @@ class Replacement:
             if entry.kind == "folder" and not taken.isdisjoint([name, *parents(name)])
         ]
         contents.remove([*(contents.ours - taken), *emptied])
-        staged_names = sorted(self._files - {staged.names[file.path] for file, _ in staged.received})
+        elsewhere = [*staged.pending, *(file.path for file, _ in staged.received)]
+        staged_names = sorted(self._files.difference(map(staged.names.get, elsewhere)))
+        if staged.uploads:
+            self._destination.each(staged.uploads.finish, list(staged.pending.values()))
         self._destination.each(
             lambda name: self._destination.move(f"{staged.place}/{name}", contents.at(name)), staged_names
         )

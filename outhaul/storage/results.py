@@ -19,6 +19,10 @@ from outhaul.storage import history
 from outhaul.storage.contents import FolderContents
 from outhaul.storage.deliveries import Delivery, Fetcher
 from outhaul.storage.destinations.folder import Folder
+from outhaul.storage.direct import is_in_bucket
+from outhaul.storage.direct.outputs import require_route, send_directly
+from outhaul.storage.direct.route import Route
+from outhaul.storage.direct.uploads import Uploads
 from outhaul.storage.errors import DestinationError, ResultsGone, cause
 from outhaul.storage.fetching import fetch
 from outhaul.storage.history import Remark
@@ -58,6 +62,9 @@ class ResultStore(ResultReader):
         self._linker: Linker | None = None
         if CAN_LINK and isinstance(self._destination, Folder):
             self._linker = Linker(self._destination, self._scratch)
+        self._uploads: Uploads | None = None
+        if is_in_bucket(url):
+            self._uploads = Uploads(self._destination, f"{BOOKKEEPING}/uploads/{_plain(run)}")
         self._token = os.urandom(4).hex()
         self._numbers = count()
         self._writing = False
@@ -107,7 +114,7 @@ class ResultStore(ResultReader):
 
     def absence(self) -> ResultsGone | None:
         """Why nothing may be written, if the folder that the run began in has gone."""
-        if not self.is_marked or self._destination.exists(self._mark):
+        if not (self.is_marked and self._destination.local) or self._destination.exists(self._mark):
             return None
         return ResultsGone(
             f"the results folder {self._shown[:-1]} was moved, deleted or unmounted during the run\n"
@@ -125,7 +132,16 @@ class ResultStore(ResultReader):
             remarks, self._remarks = self._remarks, []
         return remarks
 
-    async def deliver(self, deliveries: Sequence[Delivery], fetcher: Fetcher) -> list[Exception | None]:
+    async def begin_route(self, route: Route, *, is_new: bool) -> None:
+        """Raise `DestinationError` if a new machine's outputs must go directly to these results, and cannot."""
+        route.results = self._uploads.bucket.name if self._uploads else None
+        if self._uploads and is_new and route.is_required and not route.needs_attempt:
+            with self._naming("write", ""):
+                await require_route(self._uploads, route)
+
+    async def deliver(
+        self, deliveries: Sequence[Delivery], fetcher: Fetcher, route: Route | None = None
+    ) -> list[Exception | None]:
         """Try once to publish each delivery. None means that it is verified, in its folder and durable."""
         if error := self.absence():
             return [error] * len(deliveries)
@@ -133,12 +149,17 @@ class ResultStore(ResultReader):
         closings = self._closings
         results = [
             StagedResult(
-                delivery, self._scratch(f"{delivery.attempt}-{delivery.snapshot}"), self._destination
+                delivery,
+                self._scratch(f"{delivery.attempt}-{delivery.snapshot}"),
+                self._destination,
+                self._uploads,
             )
             for delivery in deliveries
         ]
         try:
             await self._link(results, fetcher)
+            if route and self._uploads:
+                await send_directly(results, self._uploads, route)
             await fetch(results, fetcher)
         except asyncio.CancelledError:
             for staged in results:
@@ -309,6 +330,9 @@ class ResultStore(ResultReader):
         if self._writing:
             self._writing = False
             # The run's next controller removes what cannot be removed now.
+            with suppress(Exception):
+                if self._uploads:
+                    self._uploads.abandon_all()
             with suppress(Exception):
                 self._destination.clear(self._staging)
                 self._destination.prune([f"{BOOKKEEPING}/staging", f"{BOOKKEEPING}/claims", BOOKKEEPING])

@@ -6,7 +6,8 @@ from contextlib import suppress
 from outhaul.errors import OuthaulError
 from outhaul.records import File
 from outhaul.storage.deliveries import Delivery, check_delivery
-from outhaul.storage.destinations.base import Destination
+from outhaul.storage.destinations.base import Destination, Writer
+from outhaul.storage.direct.uploads import Pending, Uploads
 from outhaul.storage.errors import UnsafeResult
 from outhaul.storage.locations import parents
 from outhaul.values import MANIFEST, FileRef
@@ -20,10 +21,13 @@ def mode_of(file: File) -> int:
 class StagedResult:
     """After the first error, which it keeps, nothing more is done for it."""
 
-    def __init__(self, delivery: Delivery, place: str, destination: Destination) -> None:
+    def __init__(
+        self, delivery: Delivery, place: str, destination: Destination, uploads: Uploads | None = None
+    ) -> None:
         self.delivery = delivery
         self.place = place
         self.destination = destination
+        self.uploads = uploads
         self.error: Exception | None = None
         self.begun = False
         """Whether there may be something in the staging folder."""
@@ -31,6 +35,8 @@ class StagedResult:
         """The files whose content has to be fetched."""
         self.received: list[tuple[File, bytes]] = []
         """Small files that are in memory and not yet staged."""
+        self.pending: dict[str, Pending] = {}
+        """Uploads that have all their parts, by their file's path. They show once it is published."""
         self.names: dict[str, str] = {}
         """For each file's path, its name at the destination."""
         try:
@@ -56,6 +62,16 @@ class StagedResult:
 
     def reference(self, file: File) -> FileRef:
         return FileRef(self.delivery.attempt, self.delivery.snapshot, file)
+
+    def final_path(self, file: File) -> str:
+        return f"{self.delivery.folder}/{self.names[file.path]}"
+
+    def writer(self, file: File) -> Writer:
+        self.begin()
+        if self.uploads and (writer := self.uploads.writer(self.final_path(file), file.size)):
+            self.pending[file.path] = writer.pending
+            return writer
+        return self.destination.writer(f"{self.place}/{self.names[file.path]}", file.size, mode_of(file))
 
     def fail(self, error: Exception) -> None:
         """Record an error of the destination's, or one of our own as it is."""
@@ -99,6 +115,9 @@ def clear(results: Sequence[StagedResult]) -> None:
     def remove(staged: StagedResult) -> None:
         staged.begun = False
         with suppress(Exception):
+            for pending in list(staged.pending.values()) if staged.error else ():
+                if not pending.is_resumable:
+                    pending.upload.abandon()
             staged.destination.clear(staged.place)
 
     if begun := [staged for staged in results if staged.begun]:

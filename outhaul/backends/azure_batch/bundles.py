@@ -32,6 +32,7 @@ class Bundle:
     reached_at: float | None = None
     closed: bool = False
     sealed: bool = False
+    has_offered: bool = False
     unended: set[int] = field(default_factory=set)
     uncollected: set[int] = field(default_factory=set)
     packs: set[int] = field(default_factory=set)

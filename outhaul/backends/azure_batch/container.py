@@ -14,6 +14,7 @@ from outhaul.backends.azure_batch.calls import Caller
 from outhaul.backends.azure_batch.responses import everything
 from outhaul.retry import FOR_EVER
 from outhaul.runner.azure_batch import protocol as layout
+from outhaul.traffic import Traffic
 
 _MISSING = ("BlobNotFound",)
 
@@ -74,7 +75,7 @@ class Container:
         options: dict[str, Any] = {"metadata": metadata, "overwrite": True, "validate_content": True}
         await self.call(f"write {blob}", lambda: self.client.upload_blob(blob, content, **options), patience)
 
-    async def store(self, blob: str, chunks: Iterable[bytes], size: int) -> str:
+    async def store(self, blob: str, chunks: Iterable[bytes], size: int, traffic: Traffic) -> str:
         """Upload blocking content of any size, unless it is there. Returns its SHA-256."""
         client = self.client.get_blob_client(blob)
         block = layout.block_size(size)
@@ -96,10 +97,12 @@ class Container:
             await self.call(
                 f"write {blob}", lambda: client.stage_block(name, content, validate_content=True), FOR_EVER
             )
+            traffic.sent += len(content)
             return BlobBlock(name)
 
         if size <= block:
             await self.put(blob, await asyncio.to_thread(read), patience=FOR_EVER)
+            traffic.sent += size
             return digest.hexdigest()
         blocks: list[BlobBlock] = []
         while content := await asyncio.to_thread(read):

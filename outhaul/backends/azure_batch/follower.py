@@ -82,6 +82,9 @@ class Follower:
         for pace in (self._pace, self._scaling_pace, self._monitor.pace):
             pace.hurry()
 
+    def look_soon(self) -> None:
+        self._pace.hurry()
+
     def signal(self, attempts: Iterable[int], verb: Verb) -> None:
         for attempt in attempts:
             bundle = self.journals.of_attempt.get(attempt)

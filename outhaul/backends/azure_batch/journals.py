@@ -12,6 +12,7 @@ from typing import Any, NamedTuple
 from outhaul.backends.azure_batch.bundles import Bundle, Bundler
 from outhaul.backends.azure_batch.calls import for_each
 from outhaul.backends.azure_batch.container import Container
+from outhaul.backends.azure_batch.direct import Direct
 from outhaul.backends.azure_batch.packs import Packs
 from outhaul.backends.base import Report, Unusable
 from outhaul.backends.runner_site.codec import decode_report, text
@@ -37,8 +38,14 @@ _UNREPORTED = Seal("lost", "its Batch task did not report its end")
 
 class Journals:
     def __init__(
-        self, container: Container, packs: Packs, bundler: Bundler, emit: Callable[[Sequence[Report]], None]
+        self,
+        container: Container,
+        packs: Packs,
+        bundler: Bundler,
+        direct: Direct,
+        emit: Callable[[Sequence[Report]], None],
     ) -> None:
+        self._direct = direct
         self.bundles: dict[str, Bundle] = {}
         self.open: dict[str, Bundle] = {}
         self.of_attempt: dict[int, Bundle] = {}
@@ -113,6 +120,7 @@ class Journals:
 
     async def _delete(self, bundle: Bundle) -> None:
         signals = [layout.SIGNALS + bundle.task] if bundle.verbs and bundle.reach else []
+        signals += [layout.REQUESTS + bundle.task] * bundle.has_offered
         packs = [layout.pack(bundle.task, number) for number in bundle.packs]
         for blob in (*packs, *signals, layout.BUNDLES + bundle.task, layout.JOURNALS + bundle.task):
             await self._container.delete(blob)
@@ -167,6 +175,9 @@ class Journals:
         elif "sealed" in line:
             bundle.sealed = True
             return self._close(bundle, Seal(*line["sealed"]))
+        else:
+            bundle.has_offered |= "offer" in line
+            self._direct.hear(bundle.task, line)
         return []
 
     def _report(self, bundle: Bundle, report: Report, line: dict[str, Any]) -> Sequence[Report]:
@@ -205,6 +216,7 @@ class Journals:
                 reports.append(end._replace(node=bundle.node))
                 self._end(bundle, reports[-1])
         bundle.closed = True
+        self._direct.close(bundle.task)
         del self.open[bundle.task]
         self._note_if_spent(bundle)
         return reports

@@ -1,5 +1,6 @@
 """Fetching attempts' files. A task uploads many at a time, one after another in a blob called a pack."""
 
+import asyncio
 import hashlib
 from collections.abc import AsyncIterator, Sequence
 from typing import NamedTuple
@@ -8,9 +9,11 @@ from outhaul.backends.azure_batch.calls import for_each
 from outhaul.backends.azure_batch.container import Container
 from outhaul.backends.base import Damaged, SiteError
 from outhaul.records import Ended, Snapshot
+from outhaul.traffic import Traffic
 from outhaul.values import FileRef
 
 _RANGE = 4 << 20
+_STREAMS_AT_ONCE = 8
 _WIDEST_GAP = 256 << 10
 
 
@@ -28,7 +31,9 @@ class _Piece(NamedTuple):
 
 
 class Packs:
-    def __init__(self, container: Container) -> None:
+    def __init__(self, container: Container, traffic: Traffic) -> None:
+        self._traffic = traffic
+        self._streams = asyncio.Semaphore(_STREAMS_AT_ONCE)
         self._container = container
         self._places: dict[int, dict[int, _Place]] = {}
         self._stale: list[str] = []
@@ -83,16 +88,19 @@ class Packs:
                 results[position] = part if len(part) == end - start else failure or _missing(files[position])
 
         await for_each(fetch, _runs(pieces))
+        self._traffic.fetched += sum(len(result) for result in results if isinstance(result, bytes))
         return results
 
     async def stream(self, ref: FileRef) -> AsyncIterator[bytes]:
-        for done in range(0, ref.file.size, _RANGE):
-            pack, start = self._find(ref)
-            length = min(_RANGE, ref.file.size - done)
-            chunk = await self._container.get(pack, start + done, length)
-            if chunk is None or len(chunk) != length:
-                raise _missing(ref)
-            yield chunk
+        async with self._streams:
+            for done in range(0, ref.file.size, _RANGE):
+                pack, start = self._find(ref)
+                length = min(_RANGE, ref.file.size - done)
+                chunk = await self._container.get(pack, start + done, length)
+                if chunk is None or len(chunk) != length:
+                    raise _missing(ref)
+                self._traffic.fetched += length
+                yield chunk
 
     async def check(self, files: Sequence[FileRef]) -> None:
         """Storage will not hash a range, so a copy is damaged if it twice arrives with one wrong hash."""

@@ -13,6 +13,7 @@ from outhaul.backends.azure_batch.account import Account
 from outhaul.backends.azure_batch.bundles import Bundler
 from outhaul.backends.azure_batch.calls import Caller, CallFailed, for_each
 from outhaul.backends.azure_batch.container import Container
+from outhaul.backends.azure_batch.direct import Direct
 from outhaul.backends.azure_batch.follower import Follower
 from outhaul.backends.azure_batch.journals import Journals
 from outhaul.backends.azure_batch.monitor import Monitors
@@ -56,8 +57,10 @@ class BatchSite(Site):
         self._owns_pool = self._pool == self._name
         self._call = Caller(target.poll)
         self._container = Container(account, self._name, self._call, target.identity)
-        self._packs = Packs(self._container)
-        self._staging = Staging(self._container, context.plugins)
+        self._packs = Packs(self._container, context.traffic)
+        self._direct = Direct(self._container, context, lambda notice: self._emit([notice]))
+        self.route = self._direct.route
+        self._staging = Staging(self._container, self._direct, context)
         self._slept = clock.slept()
         self._reports: list[Report] = []
         self._news = asyncio.Event()
@@ -91,10 +94,11 @@ class BatchSite(Site):
             raise SiteGone(status.reason)
         size = NodeSize(self._offer.shape, monitor.pool.slots)
         bundler = Bundler(20 * target.poll)
-        journals = Journals(container, self._packs, bundler, self._emit)
+        journals = Journals(container, self._packs, bundler, self._direct, self._emit)
         follower = Follower(
             target, self._account.batch, container, monitor, journals, size.slots, self._emit, self._slept
         )
+        self._direct.wake = follower.look_soon
         about = {"run": self._context.run, "patience": 5 * target.poll}
         sender = Sender(
             self._account.batch, container, self._staging, follower, bundler, size, about, self._emit
@@ -193,6 +197,7 @@ class BatchSite(Site):
     def forget(self, attempts: Sequence[int]) -> None:
         if self._parts:
             self._parts[0].journals.forget(attempts)
+            self._direct.release(attempts)
 
     async def hold(self, *, stop: bool) -> bool:
         """Outputs stay in storage, so only a task that has not ended needs a node."""
@@ -226,6 +231,7 @@ class BatchSite(Site):
         parts, self._parts = self._parts, None
         if parts:
             await parts[0].stop()
+        await self._direct.stop()
         await self._monitors.drop(self._name)
 
     async def close(self) -> None:

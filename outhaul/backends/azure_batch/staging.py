@@ -8,7 +8,8 @@ from typing import Any, NamedTuple
 
 from outhaul.backends.azure_batch.calls import for_each
 from outhaul.backends.azure_batch.container import Container
-from outhaul.backends.base import SetupFailed
+from outhaul.backends.azure_batch.direct import Direct
+from outhaul.backends.base import Context, SetupFailed
 from outhaul.records import AttemptSpec, Source
 from outhaul.runner.azure_batch import protocol as layout
 from outhaul.storage.errors import SourceError
@@ -25,12 +26,16 @@ class Staged(NamedTuple):
     stored: dict[str, str]
     """The SHA-256 of each input that has a blob of its own."""
     refused: dict[int, str]
+    direct: dict[str, Any]
+    """What the bundle says of direct transfers."""
 
 
 class Staging:
-    def __init__(self, container: Container, plugins: Sequence[PackedPlugin]) -> None:
+    def __init__(self, container: Container, direct: Direct, context: Context) -> None:
+        self._direct = direct
+        self._traffic = context.traffic
         self._container = container
-        self._plugins = {plugin.digest: plugin for plugin in plugins}
+        self._plugins = {plugin.digest: plugin for plugin in context.plugins}
         self._descriptions: dict[str, list[Any]] = {}
         self._uploads: dict[str, asyncio.Task[str]] = {}
         self._room = asyncio.Semaphore(8)
@@ -39,7 +44,9 @@ class Staging:
         self._plugins[plugin.digest] = plugin
         try:
             size = await asyncio.to_thread(os.path.getsize, plugin.archive)
-            await self._container.store(layout.PLUGINS + plugin.digest, read_file(plugin.archive), size)
+            await self._container.store(
+                layout.PLUGINS + plugin.digest, read_file(plugin.archive), size, self._traffic
+            )
         except OSError as error:
             raise SetupFailed(
                 f"cannot read the frozen copy of the plugin {plugin.name}: {error.strerror}"
@@ -55,12 +62,14 @@ class Staging:
 
     async def inputs(self, specs: Sequence[AttemptSpec]) -> Staged:
         sources = {source.key: source for spec in specs for source in _sources(spec)}
-        staged = Staged({}, {}, {})
-        problems: dict[str, str] = {}
+        signed, problems = await self._direct.sign(list(sources.values()))
+        staged = Staged({}, {}, {}, {"signed": signed, **self._direct.terms()})
         small: list[Source] = []
         large: list[Source] = []
         room = _MOST_INLINE
         for source in sources.values():
+            if source.key in signed or source.key in problems:
+                continue
             fits = source.size <= min(_SMALL, room) and "://" not in source.url
             (small if fits else large).append(source)
             room -= source.size if fits else 0
@@ -80,6 +89,7 @@ class Staging:
 
         if small:
             await asyncio.to_thread(read_small)
+            self._traffic.sent += _MOST_INLINE - room
         await for_each(store, large)
         for spec in specs if problems else ():
             if reasons := [problems[source.key] for source in _sources(spec) if source.key in problems]:
@@ -95,7 +105,7 @@ class Staging:
         try:
             async with self._room:
                 return await self._container.store(
-                    layout.INPUTS + source.key, read_source(source), source.size
+                    layout.INPUTS + source.key, read_source(source), source.size, self._traffic
                 )
         except Exception:
             del self._uploads[source.key]

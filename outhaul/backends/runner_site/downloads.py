@@ -9,6 +9,7 @@ from outhaul.backends.runner_site.codec import text
 from outhaul.backends.runner_site.dialer import BROKEN, OPENING_TIME, Line
 from outhaul.backends.runner_site.helper_pool import Declined, HelperPool, Retries, answer
 from outhaul.runner import wire
+from outhaul.traffic import Traffic
 from outhaul.values import FileRef
 
 _BYTES_IN_A_READ = 8 << 20
@@ -23,7 +24,7 @@ def _damaged(reference: FileRef, problem: object) -> Damaged:
     return Damaged(f"cannot read {reference.file.path} on the machine: {text(problem)}")
 
 
-async def read(helpers: HelperPool, files: Sequence[FileRef]) -> list[bytes | Exception]:
+async def read(helpers: HelperPool, files: Sequence[FileRef], traffic: Traffic) -> list[bytes | Exception]:
     helpers.require_open()
     contents: list[bytes | Exception] = [b""] * len(files)
     batches: list[list[int]] = []
@@ -39,6 +40,7 @@ async def read(helpers: HelperPool, files: Sequence[FileRef]) -> list[bytes | Ex
         fetched = await helpers.use("small", partial(_read, [files[index] for index in batch]))
         for index, content in zip(batch, fetched, strict=True):
             contents[index] = content
+            traffic.fetched += len(content) if isinstance(content, bytes) else 0
     return contents
 
 
@@ -60,7 +62,7 @@ async def _read(files: Sequence[FileRef], line: Line) -> list[bytes | Exception]
     return contents
 
 
-async def stream(helpers: HelperPool, reference: FileRef) -> AsyncIterator[bytes]:
+async def stream(helpers: HelperPool, reference: FileRef, traffic: Traffic) -> AsyncIterator[bytes]:
     """After an outage, it goes on from where it was."""
     offset = 0
     retries = Retries(helpers.link)
@@ -74,6 +76,7 @@ async def stream(helpers: HelperPool, reference: FileRef) -> AsyncIterator[bytes
                         raise wire.Garbled(f"the machine sent more of {reference.file.path} than it reported")
                     chunk = await line.read(size)
                     offset += size
+                    traffic.fetched += size
                     yield chunk
                 await answer(line)
                 if offset < reference.file.size:

@@ -5,20 +5,18 @@ import math
 import os
 from collections import deque
 from collections.abc import AsyncIterator, Mapping, Sequence
-from functools import partial
 from typing import Any
 
 from outhaul.backends.base import Context, Gone, Report, SetupFailed, Silent, Site, SiteError
 from outhaul.backends.runner_site import downloads
 from outhaul.backends.runner_site.codec import encode_for_version_1, text
 from outhaul.backends.runner_site.daemon_link import DaemonLink
-from outhaul.backends.runner_site.dialer import Dialer
+from outhaul.backends.runner_site.dialer import Dialer, Line
 from outhaul.backends.runner_site.helper_pool import Declined, HelperPool
 from outhaul.backends.runner_site.transport import Transport
 from outhaul.backends.runner_site.uploads import Uploads
 from outhaul.records import AttemptSpec, Ended, Frozen, Snapshot, Source, Started, encode
-from outhaul.runner.wire import OLDEST_PROTOCOL, PROTOCOL
-from outhaul.storage.sources import read_file, read_source
+from outhaul.runner.wire import LOGS, OLDEST_PROTOCOL, PROTOCOL
 from outhaul.values import FileRef, PackedPlugin, Verb
 
 _CLOSED = "the connection to the machine was closed"
@@ -75,11 +73,14 @@ class RunnerSite(Site):
         self._dialer = Dialer(transport, python, root, machine)
         self._link: DaemonLink | None = None
         self._helpers = HelperPool(self._dialer)
-        self._uploads = Uploads(self._helpers)
+        self.route = context.open_route(self._transfer, lambda notice: self._take([notice]))
+        self._uploads = Uploads(self._helpers, context.traffic, self.route)
         self._staging = asyncio.Lock()
         self._ours: set[int] = set()
         self._arrived: set[int] = set()
         self._ended: set[int] = set()
+        self._keeping: set[int] = set()
+        """Those whose outputs stay among the machine's inputs."""
         self._reports: list[Report] = []
         self._news = asyncio.Event()
         self._watch_over = False
@@ -99,7 +100,7 @@ class RunnerSite(Site):
         self._reports, self._watch_over = [], False
         self._link = link = DaemonLink(self._dialer, self._hello, self._take, self._silence)
         self._helpers = HelperPool(self._dialer, link)
-        self._uploads = Uploads(self._helpers)
+        self._uploads = Uploads(self._helpers, self._context.traffic, self.route)
         try:
             # With jobs at stake, a short outage is worth waiting out.
             await link.connect(min(self._silence or 0, _RESUME_PATIENCE) if attempts else 0)
@@ -123,8 +124,8 @@ class RunnerSite(Site):
             if folder := await self._plugin_call(plugin, "find"):
                 return folder
             key = f"plugin-{os.urandom(8).hex()}"
-            if problems := await self._uploads.send({key: partial(read_file, plugin.archive)}):
-                raise SetupFailed(f"cannot send the plugin {plugin.name}: {problems[key]}")
+            if problem := await self._uploads.send_file(key, plugin.archive):
+                raise SetupFailed(f"cannot send the plugin {plugin.name}: {problem}")
             return await self._plugin_call(
                 plugin, "install", plugin.name, plugin.setup, key, self._environment
             )
@@ -160,10 +161,10 @@ class RunnerSite(Site):
                 await self._news.wait()
 
     async def read(self, files: Sequence[FileRef]) -> Sequence[bytes | Exception]:
-        return await downloads.read(self._helpers, files)
+        return await downloads.read(self._helpers, files, self._context.traffic)
 
     def stream(self, file: FileRef) -> AsyncIterator[bytes]:
-        return downloads.stream(self._helpers, file)
+        return downloads.stream(self._helpers, file, self._context.traffic)
 
     async def check(self, files: Sequence[FileRef]) -> None:
         await downloads.check(self._helpers, files)
@@ -175,6 +176,7 @@ class RunnerSite(Site):
         self._ours.difference_update(attempts)
         self._arrived.difference_update(attempts)
         self._ended.difference_update(attempts)
+        self._keeping.difference_update(attempts)
         if self._link and attempts:
             self._link.tell("forget", list(attempts))
 
@@ -224,7 +226,23 @@ class RunnerSite(Site):
                 self._reports.append(report)
                 if isinstance(report, Ended):
                     self._ended.add(report.attempt)
+                    if report.attempt in self._keeping and report.outcome == "succeeded":
+                        self._uploads.expect(file.sha256 for file in report.files if file.path not in LOGS)
         self._news.set()
+
+    async def _transfer(self, attempt: int, name: str, *arguments: object) -> Any:
+        async def work(line: Line) -> Any:
+            line.send(("transfer", name, *arguments))
+            while (message := await line.receive())[0] == "moved":
+                self._context.traffic.direct += message[1] if type(message[1]) is int else 0
+            if message[0] != "answer":
+                raise Declined(text(message[1]))
+            return message[1]
+
+        try:
+            return await self._helpers.use("upload" if name == "download" else "large", work)
+        except Declined as error:
+            raise SiteError(f"the machine cannot move files: {error}") from None
 
     async def _plugin_call(self, plugin: PackedPlugin, name: str, *arguments: object) -> str:
         try:
@@ -279,7 +297,7 @@ class RunnerSite(Site):
             if spec.attempt not in self._arrived
             for source in _sent_with(spec)
         }
-        problems = await self._uploads.send({key: partial(read_source, one) for key, one in sources.items()})
+        problems = await self._uploads.send(sources)
         if problems:
             for spec in specs:
                 for source in _sent_with(spec):
@@ -288,6 +306,7 @@ class RunnerSite(Site):
             specs = [spec for spec in specs if spec.attempt not in refused]
         sent = {spec.attempt for spec in specs}
         self._ours |= sent
+        self._keeping.update(spec.attempt for spec in specs if spec.keep_outputs)
         answer = await _queue(link, specs)
         try:
             lacking, reasons = dict(answer[0]), dict(answer[1])

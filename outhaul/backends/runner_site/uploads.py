@@ -1,17 +1,23 @@
-"""Sending inputs to a machine's store of blobs."""
+"""Getting inputs into a machine's store of blobs: from an object store, or else through the controller."""
 
 import asyncio
 import hashlib
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from functools import partial
 
 from outhaul.backends.runner_site.dialer import Line
 from outhaul.backends.runner_site.helper_pool import Declined, HelperPool, answer
 from outhaul.errors import describe
+from outhaul.records import Source
 from outhaul.runner import wire
+from outhaul.storage.direct.inputs import download_directly
+from outhaul.storage.direct.route import Route
 from outhaul.storage.errors import SourceError
+from outhaul.storage.read_ahead import read_ahead
+from outhaul.storage.sources import read_file
+from outhaul.traffic import Traffic
 
-Reader = Callable[[], Iterable[bytes]]
+Contents = Iterable[tuple[str, Iterable[bytes]]]
 
 # The answers to a whole batch must fit in the channel's buffer, since they are read only at its end.
 _BATCH = 200
@@ -20,79 +26,107 @@ _MOST_REMEMBERED = 50_000
 
 
 class Uploads:
-    def __init__(self, helpers: HelperPool) -> None:
+    def __init__(self, helpers: HelperPool, traffic: Traffic, route: Route | None) -> None:
         self._helpers = helpers
+        self._traffic = traffic
+        self._route = route
         self._stored: set[str] = set()
         self._turn = asyncio.Lock()
 
     def has(self, key: str) -> bool:
         return key in self._stored
 
+    def expect(self, keys: Iterable[str]) -> None:
+        """Take it that the machine has these. If it does not, it says so when an attempt needs one."""
+        if len(self._stored) > _MOST_REMEMBERED:
+            self._stored.clear()
+        self._stored.update(keys)
+
     def doubt(self, keys: Iterable[str]) -> None:
         self._stored.difference_update(keys)
 
-    async def send(self, readers: Mapping[str, Reader]) -> dict[str, str]:
+    async def send(self, sources: Mapping[str, Source]) -> dict[str, str]:
         """Make sure that the machine has these blobs. Return why any could not be read or stored."""
-        if self._stored.issuperset(readers):
+        if self._stored.issuperset(sources):
             return {}
         problems: dict[str, str] = {}
+
+        def read(keys: Sequence[str]) -> Contents:
+            return zip(keys, read_ahead([sources[key] for key in keys]), strict=True)
+
         async with self._turn:
-            keys = [key for key in readers if key not in self._stored]
-            for start in range(0, len(keys), _BATCH):
-                batch = {key: readers[key] for key in keys[start : start + _BATCH]}
-                problems |= await self._helpers.use("upload", partial(_send_batch, batch))
-            if len(self._stored) > _MOST_REMEMBERED:
-                self._stored.clear()
-            self._stored.update(key for key in readers if key not in problems)
+            unknown = [key for key in sources if key not in self._stored]
+            for start in range(0, len(unknown), _BATCH):
+                keys = unknown[start : start + _BATCH]
+                if self._route:
+                    lacking = await self._helpers.use("upload", partial(_lacking, keys))
+                    outcomes = await download_directly([sources[key] for key in lacking], self._route)
+                    problems |= {key: problem for key, problem in outcomes.items() if problem}
+                    keys = [key for key in lacking if key not in outcomes]
+                if keys:
+                    problems |= await self._helpers.use("upload", partial(self._relay, keys, read))
+            self.expect(key for key in sources if key not in problems)
         return problems
 
+    async def send_file(self, key: str, path: str) -> str | None:
+        relay = partial(self._relay, [key], lambda _: [(key, read_file(path))])
+        return (await self._helpers.use("upload", relay)).get(key)
 
-async def _send_batch(readers: Mapping[str, Reader], line: Line) -> dict[str, str]:
-    line.send(("lacking", list(readers)))
+    async def _relay(
+        self, keys: Sequence[str], read: Callable[[Sequence[str]], Contents], line: Line
+    ) -> dict[str, str]:
+        keys = await _lacking(keys, line)
+        problems: dict[str, str] = {}
+        for _ in range(_MOST_SENDS):
+            if not keys:
+                break
+            pieces = _encode(read(keys), problems)
+            while (gathered := await asyncio.to_thread(_gather, pieces))[0]:
+                await line.write(gathered[0])
+                self._traffic.sent += gathered[1]
+            damaged = []
+            for key in keys:
+                try:
+                    if not await answer(line) and key not in problems:
+                        damaged.append(key)
+                except Declined as error:
+                    problems.setdefault(key, f"cannot store an input on the machine: {error}")
+            keys = damaged
+        damage = "an input was damaged each time that it was sent to the machine"
+        return problems | dict.fromkeys(keys, damage)
+
+
+async def _lacking(keys: Sequence[str], line: Line) -> list[str]:
+    line.send(("lacking", list(keys)))
     lacking = await answer(line)
     if type(lacking) is not list:
         raise wire.Garbled("the machine did not say which inputs it lacks")
-    keys = [key for key in readers if key in lacking]
-    problems: dict[str, str] = {}
-    for _ in range(_MOST_SENDS):
-        if not keys:
-            break
-        pieces = _encode({key: readers[key] for key in keys}, problems)
-        while data := await asyncio.to_thread(_gather, pieces):
-            await line.write(data)
-        damaged = []
-        for key in keys:
-            try:
-                if not await answer(line) and key not in problems:
-                    damaged.append(key)
-            except Declined as error:
-                problems.setdefault(key, f"cannot store an input on the machine: {error}")
-        keys = damaged
-    return problems | dict.fromkeys(keys, "an input was damaged each time that it was sent to the machine")
+    return [key for key in keys if key in lacking]
 
 
-def _encode(readers: Mapping[str, Reader], problems: dict[str, str]) -> Iterator[bytes]:
-    for key, read in readers.items():
-        yield wire.frame(("put", key))
+def _encode(contents: Contents, problems: dict[str, str]) -> Iterator[tuple[bytes, int]]:
+    """What to write, in pieces, each with how much of it is a file's content."""
+    for key, blocks in contents:
+        yield wire.frame(("put", key)), 0
         digest = hashlib.sha256()
         try:
-            for block in read():
+            for block in blocks:
                 digest.update(block)
                 for offset in range(0, len(block), wire.LARGEST_CHUNK):
                     chunk = block[offset : offset + wire.LARGEST_CHUNK]
-                    yield wire.CHUNK.pack(len(chunk))
-                    yield chunk
+                    yield wire.CHUNK.pack(len(chunk)), 0
+                    yield chunk, len(chunk)
         except (SourceError, OSError) as error:
             problems[key] = describe(error)
-        yield wire.CHUNK.pack(0) + wire.frame(None if key in problems else digest.hexdigest())
+        yield wire.CHUNK.pack(0) + wire.frame(None if key in problems else digest.hexdigest()), 0
 
 
-def _gather(pieces: Iterator[bytes]) -> bytes:
+def _gather(pieces: Iterator[tuple[bytes, int]]) -> tuple[bytes, int]:
     """Enough to be worth a trip to a thread."""
-    gathered, size = [], 0
-    for piece in pieces:
+    gathered, size, content = [], 0, 0
+    for piece, count in pieces:
         gathered.append(piece)
-        size += len(piece)
+        size, content = size + len(piece), content + count
         if size >= wire.LARGEST_CHUNK:
             break
-    return b"".join(gathered)
+    return b"".join(gathered), content

@@ -11,6 +11,10 @@ Every writer appends only at the length that it knows, so of two that race, one 
 | `see` | the task | The lines are too long for the journal, and are in that pack. |
 | `slow` | the task | Its attempts take this many seconds, so it hands the rest back. |
 | `broken` | the task | A plugin cannot be installed. |
+| `moved` | the task | It has downloaded this many bytes of inputs `from` these stores. |
+| `barred` | the task | It cannot download these inputs, or their URLs have run out. It hands the rest back. |
+| `offer` | the task | It keeps these attempts' files on its node for now, and reads the blob of `REQUESTS`. |
+| `answer` | the task | The `value` of one of those requests, and the bytes that it `moved`. |
 | `closed` | the task | All that it made is in storage. |
 | `sealed` | a controller | The task may start and report nothing more. |
 """
@@ -34,6 +38,7 @@ BUNDLES = "bundles/"
 JOURNALS = "journals/"
 SIGNALS = "signals/"
 FILES = "files/"
+REQUESTS = "requests/"
 
 _SMALLEST_BLOCK = 8 << 20
 _MOST_BLOCKS = 50_000

@@ -6,23 +6,28 @@ import base64
 import fcntl
 import hashlib
 import os
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager, suppress
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
+from functools import partial
 from typing import Any
 
 from outhaul.records import AttemptSpec
 from outhaul.runner import temporary
 from outhaul.runner.layout import Layout, free_bytes, make_private, names_in, remove
 from outhaul.runner.plugins import Plugins
+from outhaul.runner.seals import is_sealed, seal
 
 from . import protocol
+from .direct import Direct
 from .storage import Storage, StorageError
 
 _TRIES = 3
+_WORTH_CACHING = 1 << 20
 
 
 class Staging:
-    def __init__(self, storage: Storage, layout: Layout, bundle: Mapping[str, Any]) -> None:
+    def __init__(self, storage: Storage, direct: Direct, layout: Layout, bundle: Mapping[str, Any]) -> None:
+        self._direct = direct
         self._storage = storage
         self._layout = layout
         self._bundle = bundle
@@ -40,16 +45,23 @@ class Staging:
         self._fetch(protocol.PLUGINS + digest, size, sha256, archive)
         return plugins.install(digest, name, setup, archive, environment)
 
-    def inputs(self, spec: AttemptSpec) -> None:
-        for entry in (*spec.inputs, *spec.restore):
-            path = self._layout.blob(entry.key)
-            if not entry.key or os.path.exists(path):
-                continue
-            if entry.key in self._bundle["inline"]:
-                with open(path, "wb") as file:
-                    file.write(base64.b64decode(self._bundle["inline"][entry.key]))
-            else:
-                self._fetch(protocol.INPUTS + entry.key, entry.size, self._bundle["stored"][entry.key], path)
+    def inputs(self, specs: Sequence[AttemptSpec]) -> None:
+        """Raises `Barred`."""
+        layout, bundle = self._layout, self._bundle
+        sizes = {one.key: one.size for spec in specs for one in (*spec.inputs, *spec.restore) if one.key}
+        lacking = [key for key in sizes if not os.path.exists(layout.blob(key))]
+        signed = [key for key in lacking if key in self._direct.signed]
+        if small := [key for key in signed if sizes[key] < _WORTH_CACHING]:
+            self._direct.download(small)
+        for key in lacking:
+            if key in bundle["inline"]:
+                with open(layout.blob(key), "wb") as file:
+                    file.write(base64.b64decode(bundle["inline"][key]))
+                seal(layout.blob(key))
+            elif key not in self._direct.signed:
+                self._fetch(protocol.INPUTS + key, sizes[key], bundle["stored"][key], layout.blob(key))
+            elif sizes[key] >= _WORTH_CACHING:
+                self._once(key, layout.blob(key), partial(self._direct.download, [key]))
 
     def tidy(self) -> None:
         """Drop this task's files. Downloads stay for other tasks, until they crowd the disk."""
@@ -59,7 +71,7 @@ class Staging:
         for name in names_in(self._cache):
             with suppress(OSError):
                 info = os.stat(f"{self._cache}/{name}")
-                if info.st_nlink == 1 and not name.endswith(".part"):
+                if info.st_nlink == 1:
                     unused.append((info.st_ctime, info.st_size, name))
         total = sum(size for _, size, _ in unused)
         for _, size, name in sorted(unused):
@@ -68,28 +80,32 @@ class Staging:
             remove(f"{self._cache}/{name}")
             total -= size
 
-    @contextmanager
-    def _turn(self, sha256: str) -> Iterator[None]:
-        with open(f"{self._locks}/{sha256[:3]}", "a") as lock:
+    def _once(self, name: str, path: str, download: Callable[[], None]) -> None:
+        """Have a sealed file at `path`: from the node's cache, or else by way of `download`."""
+        cached = f"{self._cache}/{name}"
+        with open(f"{self._locks}/{name[:3]}", "a") as lock:
             fcntl.flock(lock, fcntl.LOCK_EX)
-            yield
+            with suppress(FileNotFoundError):
+                if is_sealed(os.stat(cached)):
+                    os.link(cached, path)
+                    return
+                remove(cached)
+            download()
+            with open(path, "rb") as file:
+                os.fsync(file.fileno())
+            os.link(path, cached)
 
     def _fetch(self, blob: str, size: int, sha256: str, path: str) -> None:
-        cached = f"{self._cache}/{sha256}"
-        with self._turn(sha256):
-            with suppress(FileNotFoundError):
-                os.link(cached, path)
-                return
+        def download() -> None:
             for _ in range(_TRIES):
                 digest = hashlib.sha256()
-                with open(f"{cached}.part", "wb") as file:
+                with open(path, "wb") as file:
                     for chunk in self._storage.download(blob, size):
                         digest.update(chunk)
                         file.write(chunk)
-                    file.flush()
-                    os.fsync(file.fileno())
                 if digest.hexdigest() == sha256:
-                    os.link(f"{cached}.part", path)
-                    os.rename(f"{cached}.part", cached)
+                    seal(path)
                     return
-        raise StorageError(f"{blob} arrived damaged {_TRIES} times")
+            raise StorageError(f"{blob} arrived damaged {_TRIES} times")
+
+        self._once(sha256, path, download)

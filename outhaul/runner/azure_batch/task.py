@@ -27,6 +27,7 @@ from outhaul.runner.plugins import SetupError
 from outhaul.runner.supervisor import Supervisor
 
 from . import protocol
+from .direct import Barred, Direct
 from .journal import Fenced, LiveLogs, TaskJournal
 from .staging import Staging
 from .storage import Storage, StorageError
@@ -43,8 +44,15 @@ class Task:
     """Attempts start in windows. The journal has each window first, so a lost node costs only that one."""
 
     def __init__(
-        self, storage: Storage, journal: TaskJournal, staging: Staging, layout: Layout, settings: Settings
+        self,
+        storage: Storage,
+        journal: TaskJournal,
+        staging: Staging,
+        direct: Direct,
+        layout: Layout,
+        settings: Settings,
     ) -> None:
+        self._direct = direct
         self._storage = storage
         self._journal = journal
         self._staging = staging
@@ -79,8 +87,11 @@ class Task:
             window = [spec for spec in specs[reach : reach + size] if spec.attempt not in self._over]
             reach = min(len(specs), reach + size)
             opened = time.monotonic()
-            for spec in window:
-                self._staging.inputs(spec)
+            try:
+                self._staging.inputs(window)
+            except Barred as barred:
+                self._send(*barred.args, {"closed": True})
+                return 0
             self._send({"reach": reach, "at": time.time()})
             self._loop.post(partial(self._submit, window))
             while not self._over.issuperset(spec.attempt for spec in window):
@@ -131,7 +142,12 @@ class Task:
             # Batch killed the jobs, and the controller can tell why from the task's state.
             raise Fenced
         reports, self._unsent = self._unsent, []
-        self._journal.publish(reports, lines)
+        if offered := self._direct.worth_offering(reports):
+            self._journal.publish(reports, [{"offer": offered}])
+            self._direct.serve(offered)
+            self._journal.write([{"offer": []}, *lines])
+        else:
+            self._journal.publish(reports, lines)
         if safe := [report.attempt for report in reports if isinstance(report, Ended)]:
             self._loop.post(partial(self._supervisor.forget, safe))
 
@@ -179,7 +195,8 @@ def _run(storage: Storage, layout: Layout, sha256: str) -> int:
         raise StorageError("the task's bundle arrived damaged")
     bundle = json.loads(reply.body)
     layout.make()
-    staging = Staging(storage, layout, bundle)
+    direct = Direct(storage, journal, layout, bundle)
+    staging = Staging(storage, direct, layout, bundle)
     try:
         folders = {}
         for digest in bundle["plugins"]:
@@ -195,7 +212,7 @@ def _run(storage: Storage, layout: Layout, sha256: str) -> int:
         wanted = any(spec.secrets for spec in specs)
         secrets = json.loads(storage.request("GET", protocol.SECRETS).body) if wanted else {}
         settings = Settings(bundle["run"], specs[0].shape.cores, secrets)
-        return Task(storage, journal, staging, layout, settings).run(specs, bundle["patience"])
+        return Task(storage, journal, staging, direct, layout, settings).run(specs, bundle["patience"])
     finally:
         staging.tidy()
 
