@@ -15,6 +15,7 @@ from urllib.parse import quote, urljoin
 from charset_normalizer import from_bytes
 
 from outhaul.errors import BadInput, describe
+from outhaul.filesystems import open_url
 from outhaul.spec.names import INDEX, suggest
 from outhaul.spec.urls import is_web, redact
 
@@ -78,12 +79,15 @@ class Folder:
         import fsspec
 
         try:
-            system, path = fsspec.url_to_fs(location)
-            found = system.glob(path, detail=True)
+            system, path = open_url(location)
+            found = system.glob(path.rstrip("/") or path, detail=True)
             start = fsspec.core.strip_protocol(self.location)
         except Exception as error:  # Each store's library has its own errors.
             raise _unreadable(location, error, place) from None
         for name, details in found.items():
+            # An object whose name ends with a slash only marks a folder, which is listed as well.
+            if name.endswith("/") and details["type"] != "directory":
+                continue
             if (details["type"] == "directory") == folders and not _is_hidden(name, path):
                 yield system.unstrip_protocol(name) if is_url(pattern) else posixpath.relpath(name, start)
 
@@ -168,11 +172,9 @@ def read(location: str, what: str, most: int, place: str = "") -> bytes:
 
 
 def _download(url: str, most: int) -> bytes:
-    import fsspec
-
     # Without blocks, a web server need not support ranges or know the file's size.
     options = {"block_size": 0} if is_web(url) else {}
-    system, path = fsspec.url_to_fs(url)
+    system, path = open_url(url)
     with system.open(path, "rb", **options) as file:
         return _at_most(file, most)
 

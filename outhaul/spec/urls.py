@@ -3,8 +3,10 @@
 import re
 from urllib.parse import unquote, urlsplit
 
+# In abfss://data@account.dfs.core.windows.net, `data` is a container and not a user.
+_CONTAINER = r"(?i:(?<=\baz://)|(?<=\babfs://)|(?<=\babfss://))[\w$-]+@(?![^/\s]*@)"
 # A password may hold spaces. A colon before a port or a space starts none.
-_USER = re.compile(r"(?<=://)(?:[^/\s]*|[^/\s:]*:(?!\d+\b|\s)[^/\n]*)@")
+_USER = re.compile(rf"(?<=://)(?!{_CONTAINER})(?:[^/\s]*|[^/\s:]*:(?!\d+\b|\s)[^/\n]*)@")
 # Outside a web address, a question mark without `=` is a wildcard.
 _QUERY = re.compile(r"(?i)(https?://[^?\n]*|://[^?\n]*(?=\?[^\s'\"]*=))\?[^\s'\"]+")
 

@@ -11,6 +11,13 @@ class SourceError(OuthaulError):
     """An input cannot be read, is not what it was when the run started, or clashes with another."""
 
 
+class Changed(OSError):
+    """A stored file is not the version that was asked for, or that its first bytes came from."""
+
+    def __str__(self) -> str:
+        return "it changed while it was being read"
+
+
 class UnsafeResult(OuthaulError):
     """What a machine reported or sent could write where its job must not."""
 

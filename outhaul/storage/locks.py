@@ -17,7 +17,7 @@ from outhaul.home import Home
 from outhaul.storage.destinations.base import Destination
 from outhaul.storage.destinations.folder import with_parents
 from outhaul.storage.errors import DestinationError
-from outhaul.storage.locations import BOOKKEEPING, locate
+from outhaul.storage.locations import BOOKKEEPING, locate, parents
 
 if TYPE_CHECKING:
     from outhaul.storage.destinations.objects import ObjectStore
@@ -40,13 +40,13 @@ class Taken(Exception):
 class FileLock:
     """An flock, which ends with its process. Its file stays, since removing it would race with a taker."""
 
-    def __init__(self, path: str, holder: str) -> None:
+    def __init__(self, path: str, holder: str, *, shared: bool = False) -> None:
         self.path = path
         flags = os.O_RDWR | os.O_CREAT | os.O_NOFOLLOW
         self._descriptor = with_parents(path, lambda path: os.open(path, flags, 0o666))
         _held.add(self)
         try:
-            fcntl.flock(self._descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            fcntl.flock(self._descriptor, (fcntl.LOCK_SH if shared else fcntl.LOCK_EX) | fcntl.LOCK_NB)
         except OSError as error:
             other = os.pread(self._descriptor, 500, 0).decode(errors="replace").strip()
             self.disown()
@@ -180,6 +180,8 @@ class Lease:
             self._lost = True
             if self._is_mine():
                 self._store.remove(self._path)
+                if self._store.hierarchical:
+                    self._store.prune(parents(self._path))
 
 
 class Locks:
@@ -225,13 +227,19 @@ class Locks:
             except OSError as error:
                 if error.errno not in _NO_FLOCK:
                     raise
-        key = hashlib.sha256(os.fsencode(f"{destination.identity}/{name}")).hexdigest()
-        keep(FileLock(str(self._home.folder("locks") / key), self._holder))
+        keep(FileLock(self._in_home(destination.identity, name), self._holder))
+        if destination.former_identity:
+            # A run of the first release may be live in this home, and its lease would be taken for dead.
+            keep(FileLock(self._in_home(destination.former_identity, name), self._holder, shared=True))
         if not destination.local:
             from outhaul.storage.destinations.objects import ObjectStore
 
             assert isinstance(destination, ObjectStore)
             keep(Lease(destination, path, self._home.id, self._holder))
+
+    def _in_home(self, identity: str, name: str) -> str:
+        key = hashlib.sha256(os.fsencode(f"{identity}/{name}")).hexdigest()
+        return str(self._home.folder("locks") / key)
 
     def _keep_fresh(self, released: threading.Event) -> None:
         while not released.wait(REFRESH_SECONDS):

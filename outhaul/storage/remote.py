@@ -1,35 +1,33 @@
 """Reading through fsspec, with every name taken literally and nothing answered from a cache."""
 
-import os
-import re
 import threading
-from collections.abc import Iterator, Mapping
-from contextlib import AbstractContextManager, nullcontext
+from collections import deque
+from collections.abc import Generator, Iterator, Mapping
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import AbstractContextManager, closing, nullcontext
 from typing import Any, Literal, NamedTuple
 from urllib.parse import quote
 
-from outhaul.errors import BadInput, OuthaulError, require
+from outhaul.errors import BadInput, OuthaulError
+from outhaul.filesystems import open_url, shared_filesystem
+from outhaul.filesystems.base import Piece, Store
 from outhaul.retry import backoff, retry_blocking
-from outhaul.storage.errors import cause, http_status
+from outhaul.storage.errors import Changed, cause, http_status
 from outhaul.storage.locations import is_web, redact, split_chain
 
 CHUNK = 1 << 20
 BLOCK = 16 << 20
+RANGE = 4 << 20
+"""S3 and Azure are read in ranges of this size, so a smaller object takes one request."""
+RANGES_AT_ONCE = 8
+SPARE_RANGES = 24
+"""Each download may have one range under way. Whatever they all read further ahead comes out of these."""
 RETRY_WAITS = (0.2, 1.0, 4.0)
 
-_EXTRAS = {
-    "s3": ("s3fs", "s3"),
-    "s3a": ("s3fs", "s3"),
-    "az": ("adlfs", "azure"),
-    "abfs": ("adlfs", "azure"),
-    "abfss": ("adlfs", "azure"),
-}
 # Times of modification are left out: two writes can share one.
 _VERSIONS = ("md5Hash", "crc32c", "ETag", "etag", "Content-MD5", "Digest", "generation")
-_SERVER = re.compile(r"[^:]*://[^/]*")
 
-_connections: dict[object, Any] = {}
-_connecting = threading.Lock()
+_spare_ranges = threading.Semaphore(SPARE_RANGES)
 _one_at_a_time = threading.RLock()
 
 
@@ -44,15 +42,10 @@ class Entry(NamedTuple):
 def connect(url: str) -> tuple[Any, str]:
     """The file system of a URL, and the URL's path in it. Raises `BadInput`."""
     scheme = url.partition("://")[0]
-    if scheme in _EXTRAS:
-        require(*_EXTRAS[scheme])
-    import fsspec
-
     try:
         if "::" in scheme or split_chain(url)[1]:
-            filesystem, path = fsspec.url_to_fs(url, skip_instance_cache=True)
-            return filesystem, path
-        filesystem = _shared_filesystem(url, scheme.lower())
+            return open_url(url, skip_instance_cache=True)
+        filesystem = shared_filesystem(url)
         if is_web(url):
             return filesystem, quote(url, safe="%/:?#[]@!$&'()*+,;=")
         return filesystem, filesystem._strip_protocol(url)
@@ -62,31 +55,6 @@ def connect(url: str) -> tuple[Any, str]:
             place=redact(url),
             remedy="Check its spelling, and that the fsspec package for its protocol is installed.",
         ) from None
-
-
-def _shared_filesystem(url: str, scheme: str) -> Any:
-    import fsspec
-
-    server = _SERVER.findall(url)[0]
-    # A notebook or a worker may change its credentials between runs.
-    settings = sorted(item for item in os.environ.items() if item[0].startswith(("AWS_", "AZURE_")))
-    key = (os.getpid(), server, *settings)
-    with _connecting:
-        if key not in _connections:
-            kind = fsspec.get_filesystem_class(scheme)
-            options = _web_options() if is_web(url) else kind._get_kwargs_from_urls(server)
-            filesystem = kind(skip_instance_cache=True, **options)
-            filesystem.dircache.use_listings_cache = False
-            _connections[key] = filesystem
-        return _connections[key]
-
-
-def _web_options() -> dict[str, Any]:
-    import aiohttp
-
-    # By default aiohttp ends every download after five minutes, and requotes signed URLs.
-    timeout = aiohttp.ClientTimeout(total=None, sock_connect=30, sock_read=120)
-    return {"encoded": True, "client_kwargs": {"timeout": timeout, "trust_env": True}}
 
 
 def _may_pass(error: Exception) -> bool:
@@ -142,9 +110,6 @@ def listing(filesystem: Any, path: str, depth: int | None = None) -> dict[str, E
         found = request(filesystem, "find", path, maxdepth=depth, withdirs=True, detail=True)
     except FileNotFoundError:
         return {}
-    if not isinstance(found, dict):
-        # adlfs's answer for a file.
-        return {}
     start = path.rstrip("/") + "/" if path else ""
     entries = {}
     for name, info in found.items():
@@ -157,6 +122,66 @@ def listing(filesystem: Any, path: str, depth: int | None = None) -> dict[str, E
 
 def download(filesystem: Any, path: str, offset: int = 0) -> Iterator[bytes]:
     """A file's bytes. After an error that may pass, it carries on from where it was."""
+    return (
+        _ranges(filesystem, path, offset, "")
+        if isinstance(filesystem, Store)
+        else _stream(filesystem, path, offset)
+    )
+
+
+def download_version(filesystem: Any, path: str, version: str) -> Iterator[bytes]:
+    """Like `download`. Raises `Changed`, at the latest after the last chunk, for any other version."""
+    if isinstance(filesystem, Store):
+        yield from _ranges(filesystem, path, 0, version)
+        return
+    if look(filesystem, path).version != version:
+        raise Changed
+    yield from _stream(filesystem, path, 0)
+    if look(filesystem, path).version != version:
+        raise Changed
+
+
+def _ranges(store: Store, path: str, offset: int, version: str) -> Iterator[bytes]:
+    """Each reply names the object's size and version, so nothing else is asked."""
+    first: Piece | None = request(store, "read_range", path, offset, offset + RANGE)
+    if first is None:
+        return
+    size, version = first.size, version or first.version
+    pieces = _read_ahead(store, path, first, range(offset + RANGE, size, RANGE))
+    del first
+    with closing(pieces):
+        for piece in pieces:
+            if piece is None or (piece.size, piece.version) != (size, version):
+                raise Changed
+            for start in range(0, len(piece.data), CHUNK):
+                yield piece.data[start : start + CHUNK]
+
+
+def _read_ahead(
+    store: Store, path: str, piece: Piece | None, starts: range
+) -> Generator[Piece | None, None, None]:
+    """`piece`, and then the ranges at `starts`, of which several are fetched while one is being used."""
+    pool = ThreadPoolExecutor(RANGES_AT_ONCE)
+    coming: deque[Future[Piece | None]] = deque()
+    try:
+        while True:
+            while starts and len(coming) < RANGES_AT_ONCE and (not coming or _spare_ranges.acquire(False)):
+                coming.append(pool.submit(request, store, "read_range", path, starts[0], starts[0] + RANGE))
+                starts = starts[1:]
+            yield piece
+            if not coming:
+                return
+            piece = coming[0].result()
+            coming.popleft()
+            if coming:
+                _spare_ranges.release()
+    finally:
+        pool.shutdown(wait=False, cancel_futures=True)
+        if len(coming) > 1:
+            _spare_ranges.release(len(coming) - 1)
+
+
+def _stream(filesystem: Any, path: str, offset: int) -> Iterator[bytes]:
     chunks = _chunks(filesystem, path, offset)
 
     def next_chunk() -> bytes:

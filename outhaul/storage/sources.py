@@ -7,7 +7,7 @@ from collections.abc import Iterable, Iterator
 
 from outhaul.records import Source
 from outhaul.storage import remote
-from outhaul.storage.errors import SourceError, cause
+from outhaul.storage.errors import Changed, SourceError, cause
 from outhaul.storage.locations import local_path, redact
 
 
@@ -23,32 +23,27 @@ def read_source(source: Source) -> Iterator[bytes]:
     size = 0
     held = b""
     try:
-        if source.version and _version(source.url) != source.version:
-            raise changed
-        for chunk in read_location(source.url):
+        if source.version:
+            chunks = remote.download_version(*remote.connect(source.url), source.version)
+        else:
+            chunks = read_location(source.url)
+        for chunk in chunks:
             size += len(chunk)
             if size > source.size:
-                raise changed
+                raise Changed
             if not source.version:
                 digest.update(chunk)
             if held:
                 yield held
             held = chunk
-        intact = (
-            _version(source.url) == source.version if source.version else digest.hexdigest() == source.key
-        )
-    except SourceError:
-        raise
+    except Changed:
+        raise changed from None
     except Exception as error:
         raise SourceError(f"cannot read the input {redact(source.url)}: {cause(error)}") from None
-    if not intact or size != source.size:
+    if size != source.size or not (source.version or digest.hexdigest() == source.key):
         raise changed
     if held:
         yield held
-
-
-def _version(url: str) -> str:
-    return remote.look(*remote.connect(url)).version
 
 
 def read_location(location: str) -> Iterator[bytes]:

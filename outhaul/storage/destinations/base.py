@@ -33,6 +33,8 @@ class Destination(ABC):
     url: str
     identity: str
     """The same for every way of writing the URL."""
+    former_identity = ""
+    """What the first release had as `identity`, where that differs. Other places may share it."""
     local: bool
 
     def show(self, path: str) -> str:

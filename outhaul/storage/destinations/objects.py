@@ -3,26 +3,26 @@
 import os
 import re
 import threading
-import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import AbstractContextManager, suppress
+from itertools import takewhile
 from typing import Any, TypeVar
 
 import fsspec
 
 from outhaul.storage import remote
 from outhaul.storage.destinations.base import Destination
+from outhaul.storage.destinations.s3_copy import copy_object
 from outhaul.storage.locations import escape, is_web, locate, parents
 from outhaul.storage.remote import Entry, request, turn
 
 T = TypeVar("T")
 R = TypeVar("R")
 
-REQUESTS_AT_ONCE = 16
+REQUESTS_AT_ONCE = 32
 _MOST_PARTS = 9_000
-_COPY_SECONDS = 3600
-# These have keys, not folders. Asking one of them to make a folder may make a bucket.
+# These need no folder to be made for a file. Asking one of them to make one may make a bucket.
 _FLAT = {"s3", "gs", "abfs", "memory"}
 # Not UTF-8, not allowed in the XML of a listing, or read by s3fs as a version.
 _UNSTORABLE = re.compile(r"[\x00-\x1f\ud800-\udfff]|\?versionId=")
@@ -39,12 +39,21 @@ class ObjectStore(Destination):
         protocol = self._filesystem.protocol
         self._protocols = {protocol} if isinstance(protocol, str) else set(protocol)
         self.identity = f"{min(self._protocols)}://{self._root}"
+        self._azure = "abfs" in self._protocols
+        if self._azure:
+            self.former_identity = self.identity
+            self.identity = f"abfs://{self._filesystem.account_name}/{self._root.rstrip('/')}"
         self._flat = bool(self._protocols & _FLAT)
         self._worker = threading.local()
 
     @property
     def filesystem(self) -> Any:
         return self._filesystem
+
+    @property
+    def hierarchical(self) -> bool:
+        """Whether this is, or may be, an Azure account where a file's folders stay after it has gone."""
+        return self._azure and request(self._filesystem, "is_hierarchical", self._root) is not False
 
     def each(self, call: Callable[[T], R], items: Sequence[T]) -> list[R]:
         if len(items) < 2 or not self._filesystem.async_impl or hasattr(self._worker, "busy"):
@@ -58,7 +67,7 @@ class ObjectStore(Destination):
         return "/".join(part if self._holds(part) else escape(part) for part in path.split("/"))
 
     def _holds(self, name: str) -> bool:
-        if _UNSTORABLE.search(name) or ("abfs" in self._protocols and _UNSTORABLE_IN_AZURE.search(name)):
+        if _UNSTORABLE.search(name) or (self._azure and _UNSTORABLE_IN_AZURE.search(name)):
             return False
         # Some file systems parse every path as a URL, and lose what follows "#" or "?".
         return bool(self._filesystem._strip_protocol(self.at(name)).endswith(name))
@@ -75,6 +84,7 @@ class ObjectStore(Destination):
         if is_web(self.url):
             raise OSError("a web address can only be read")
         existed = self._flat or self.exists("")
+        new_folders = self._missing_azure_folders()
         name = f".outhaul-probe-{os.urandom(6).hex()}"
         try:
             self.put(name, b"\n")
@@ -85,10 +95,19 @@ class ObjectStore(Destination):
         self.remove(name)
         if not existed:
             self.prune([""])
+        self._prune_azure(new_folders)
+
+    def _missing_azure_folders(self) -> list[str]:
+        """The root and the folders above it, as far as a first file would bring them into being."""
+        in_container = list(parents(f"{self._root.rstrip('/')}/"))[:-1] if self.hierarchical else []
+        return list(takewhile(lambda folder: not self._has(folder), in_container))
 
     def exists(self, path: str) -> bool:
+        return self._has(self.at(path))
+
+    def _has(self, full_path: str) -> bool:
         try:
-            remote.look(self._filesystem, self.at(path))
+            remote.look(self._filesystem, full_path)
         except FileNotFoundError:
             return False
         return True
@@ -131,13 +150,16 @@ class ObjectStore(Destination):
             self.put(f"{path}/", b"")
         elif not self._flat:
             self._make_parents(f"{path}/")
+        elif self._azure and request(self._filesystem, "is_hierarchical", self._root):
+            request(self._filesystem, "make_folder", self.at(path))
 
     def copy(self, source: str, target: str) -> None:
         self._make_parents(target)
+        if "s3" in self._protocols:
+            copy_object(self._filesystem, self.at(source), self.at(target))
+            return
         if self._flat:
             request(self._filesystem, "cp_file", self.at(source), self.at(target))
-            if "abfs" in self._protocols:
-                self._await_copy(source, target)
             return
         # SFTP and FTP cannot copy.
         writer = self.writer(target, 0)
@@ -157,20 +179,14 @@ class ObjectStore(Destination):
             with turn(self._filesystem):
                 self._filesystem.mv(self.at(source), self.at(target))
 
-    def _await_copy(self, source: str, target: str) -> None:
-        """Azure may go on copying after it has answered, and the target is empty until it is done."""
-        size = remote.look(self._filesystem, self.at(source)).size
-        deadline = time.monotonic() + _COPY_SECONDS
-        while remote.look(self._filesystem, self.at(target)).size != size:
-            if time.monotonic() > deadline:
-                raise TimeoutError("the store did not finish copying it")
-            time.sleep(1)
-
     def remove(self, path: str) -> None:
         with suppress(FileNotFoundError):
             request(self._filesystem, "rm_file", self.at(path))
 
     def prune(self, folders: Iterable[str]) -> None:
+        if self._azure:
+            self._prune_azure(map(self.at, folders))
+            return
         for folder in sorted(set(folders), reverse=True):
             with suppress(OSError), turn(self._filesystem):
                 if "s3" in self._protocols:
@@ -178,12 +194,23 @@ class ObjectStore(Destination):
                 elif not self._flat:
                     self._filesystem.rmdir(self.at(folder))
 
+    def _prune_azure(self, full_paths: Iterable[str]) -> None:
+        staying: set[str] = set()
+        for folder in sorted(set(full_paths), reverse=True):
+            # As on a disk, a folder that cannot be removed is no reason to fail.
+            with suppress(Exception):
+                if folder in staying or not self.hierarchical:
+                    continue
+                if not request(self._filesystem, "remove_folder", folder):
+                    staying.update(parents(folder))
+
     def clear(self, folder: str) -> None:
         entries = self.entries(folder)
         files = [f"{folder}/{name}" for name, entry in entries.items() if entry.kind != "folder"]
         self.each(self.remove, files)
-        if not self._flat:
-            self.prune([folder, *(f"{folder}/{inner}" for name in entries for inner in parents(f"{name}/"))])
+        if self._azure or not self._flat:
+            inner = (name for name, entry in entries.items() if entry.kind == "folder")
+            self.prune([folder, *(f"{folder}/{name}" for name in inner)])
 
 
 class _ObjectWriter:

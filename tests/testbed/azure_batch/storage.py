@@ -32,7 +32,9 @@ def unavailable():
     return None
 
 
-def start_azurite(folder, key, certificate):
+def start_azurite(folder, key, certificate, others=None):
+    """`others` has the key of each further account."""
+    accounts = ";".join(f"{name}:{key}" for name, key in {ACCOUNT: key, **(others or {})}.items())
     with reserve_port() as holder:
         port = holder.getsockname()[1]
         command = ["node", AZURITE / "node_modules/azurite/dist/src/blob/main.js", "--silent"]
@@ -40,7 +42,7 @@ def start_azurite(folder, key, certificate):
         command += ["--inMemoryPersistence", "--disableTelemetry", "--skipApiVersionCheck"]
         if certificate:
             command += ["--oauth", "basic", "--cert", certificate.public, "--key", certificate.private]
-        environment = {"PATH": os.environ["PATH"], "AZURITE_ACCOUNTS": f"{ACCOUNT}:{key}"}
+        environment = {"PATH": os.environ["PATH"], "AZURITE_ACCOUNTS": accounts}
         server = Server(command, port, folder / "azurite.log", env=environment, cwd=folder)
         server.wait()
     return server
