@@ -133,7 +133,7 @@ class ResultStore(ResultReader):
         return remarks
 
     async def begin_route(self, route: Route, *, is_new: bool) -> None:
-        """Raise `DestinationError` if a new machine's outputs must go directly to these results, and cannot."""
+        """Raise `DestinationError` if a new machine's outputs must go directly, and cannot."""
         route.results = self._uploads.bucket.name if self._uploads else None
         if self._uploads and is_new and route.is_required and not route.needs_attempt:
             with self._naming("write", ""):

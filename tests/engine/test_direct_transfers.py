@@ -14,7 +14,6 @@ from outhaul.home import Home
 from outhaul.ledger.database import Ledger
 from outhaul.ledger.handle import RunHandle
 from outhaul.storage.direct import route as routes
-from tests.testbed.azure_fixtures import started
 from tests.testbed.minio import Answer, Call, Cut, Hold, IgnoreChecksums
 from tests.testbed.processes import eventually
 
@@ -226,22 +225,11 @@ def test_outputs_come_from_the_container_once_the_node_has_stopped_waiting(study
     assert "no longer has them on its node" in notes(study)
 
 
-def run_on_blob(project, bed):
-    bed.add_container("lab")
-    with bed.blobs() as blobs:
+def test_batch_nodes_read_and_write_blob_storage(study, azure):
+    azure.add_container("lab")
+    with azure.blobs() as blobs:
         container = blobs.get_container_client("lab")
         container.upload_blob("in", DATA)
-        project.cli("run", project.write(pipeline("az://lab", bed.target, transfer="direct")))
-        assert_right(project.status(), lambda name: container.download_blob(f"results/{name}").readall())
-    assert 0 <= json.loads(project.cli("status", "--json"))["bytes"]["direct"] - 5 * len(DATA) < 20_000
-
-
-def test_batch_nodes_read_and_write_blob_storage(project, azure):
-    run_on_blob(project, azure)
-
-
-def test_with_entra_id_the_urls_are_signed_by_delegation(project, tmp_path, monkeypatch):
-    with started(tmp_path / "entra", entra=True) as bed:
-        for name, value in bed.env.items():
-            monkeypatch.setenv(name, value)
-        run_on_blob(project, bed)
+        run = study.run(pipeline("az://lab", azure.target, transfer="direct"))
+        assert_right(run, lambda name: container.download_blob(f"results/{name}").readall())
+    assert 0 <= json.loads(study.cli("status", "--json"))["bytes"]["direct"] - 5 * len(DATA) < 20_000

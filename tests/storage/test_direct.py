@@ -6,21 +6,28 @@ import json
 import random
 import time
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
+from azure.identity.aio import ClientSecretCredential
+from azure.storage.blob.aio import BlobServiceClient
+from fsspec.asyn import get_loop, sync
 
 from outhaul.home import Home
 from outhaul.records import File, Source
 from outhaul.runner import transfers
 from outhaul.runner.layout import Layout
 from outhaul.storage import remote
+from outhaul.storage.direct import find_bucket
 from outhaul.storage.direct import route as routes
-from outhaul.storage.direct import s3
-from outhaul.storage.direct.base import part_size
+from outhaul.storage.direct import s3 as signing
+from outhaul.storage.direct.base import CannotSign, part_size
+from outhaul.storage.direct.blob import BlobContainer
 from outhaul.storage.direct.inputs import download_directly
 from outhaul.storage.direct.route import Route
 from outhaul.storage.errors import ChecksumMismatch, DestinationError
 from outhaul.storage.results import Delivery, ResultStore
+from tests.testbed.azure_fixtures import started
 from tests.testbed.minio import Answer, Call, Cut, Flip, IgnoreChecksums
 
 pytestmark = pytest.mark.slow
@@ -151,11 +158,11 @@ def test_a_flipped_byte_that_the_store_lets_pass_shows_in_its_list_of_parts(mini
 
 def test_a_url_that_has_run_out_is_signed_again(minio, results, store, host, monkeypatch):
     def outlast_the_urls(request):
-        if "put_parts" in request and "deep" in request and s3.LIFETIME == 1:
-            monkeypatch.setattr(s3, "LIFETIME", 900)
+        if "put_parts" in request and "deep" in request and signing.LIFETIME == 1:
+            monkeypatch.setattr(signing, "LIFETIME", 900)
             time.sleep(2.1)
         elif "hash_parts" in request:
-            monkeypatch.setattr(s3, "LIFETIME", 1)
+            monkeypatch.setattr(signing, "LIFETIME", 1)
         return request
 
     host.rewrite = outlast_the_urls
@@ -349,6 +356,30 @@ def test_a_machine_that_may_not_read_the_store_is_asked_only_once(minio, results
     assert "through the controller, as the store answers the machine with HTTP status 403" in said
 
 
+def test_a_public_input_needs_no_credentials(minio, results, host, monkeypatch):
+    source = stored_input(minio.put, f"{results}/{NAME}", by_hash=False)
+    bucket = results.split("/")[2]
+    anyone = {
+        "Effect": "Allow",
+        "Principal": "*",
+        "Action": "s3:GetObject",
+        "Resource": f"arn:aws:s3:::{bucket}/*",
+    }
+    minio.client.put_bucket_policy(
+        Bucket=bucket, Policy=json.dumps({"Version": "2012-10-17", "Statement": [anyone]})
+    )
+    monkeypatch.delenv("AWS_ACCESS_KEY_ID")
+    monkeypatch.delenv("AWS_SECRET_ACCESS_KEY")
+    assert host.download(source) == {source.key: None}
+    assert host.blob(source) == CONTENT
+
+
+def test_urls_are_signed_for_the_region_that_the_bucket_is_in(s3):
+    s3.client.create_bucket(Bucket="far", CreateBucketConfiguration={"LocationConstraint": "eu-north-1"})
+    bucket, key = find_bucket("s3://far/file")
+    assert "%2Feu-north-1%2Fs3%2F" in bucket.sign_read(key, "").url
+
+
 # Azure Blob
 
 
@@ -392,3 +423,27 @@ def test_blocks_that_no_result_took_are_removed(azure, container, host, tmp_path
     assert list(container.list_blobs(include=["uncommittedblobs"]))
     store.close()
     assert list(container.list_blobs(include=["uncommittedblobs"])) == []
+
+
+def test_entra_id_signs_by_delegation_and_a_sas_is_never_passed_on(tmp_path):
+    def container_of(service):
+        return BlobContainer(SimpleNamespace(loop=get_loop(), service_client=service), "lab")
+
+    with started(tmp_path / "entra", entra=True) as bed:
+        bed.add_container("lab")
+        with bed.blobs() as blobs:
+            for name in ("a", "b"):
+                blobs.get_blob_client("lab", name).upload_blob(b"data")
+        trust = {"connection_verify": bed.env["SSL_CERT_FILE"]}
+        application = [bed.env[f"AZURE_{name}"] for name in ("TENANT_ID", "CLIENT_ID", "CLIENT_SECRET")]
+        credential = ClientSecretCredential(*application, authority=bed.env["AZURE_AUTHORITY_HOST"], **trust)
+        service = BlobServiceClient(bed.target["storage"], credential, **trust)
+        url = container_of(service).sign_read("a", "").url
+        for client in (service, credential):
+            sync(get_loop(), client.close)
+        assert "skoid=" in url
+        assert (bed.status_of(url), bed.status_of(url.replace("/a?", "/b?"))) == (200, 403)
+        with pytest.raises(CannotSign):
+            container_of(BlobServiceClient(f"{bed.target['storage']}?{url.partition('?')[2]}")).sign_read(
+                "a", ""
+            )
