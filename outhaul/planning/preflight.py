@@ -13,6 +13,8 @@ from outhaul.errors import BadInput
 from outhaul.home import Home
 from outhaul.planning.file_sets import FileSet
 from outhaul.planning.on_target import find_on_hosts
+from outhaul.planning.publish_check import check_publish
+from outhaul.planning.published import find_published, with_folders
 from outhaul.planning.targets import BlockStore, choose_target, find_secrets, require_secrets
 from outhaul.planning.transfer import check_transfer
 from outhaul.records import Input, JobSpec, Notice, Resources, Shape, Source
@@ -63,6 +65,7 @@ class Request:
             limit=self.limit,
             only=self.only,
             where=self.where,
+            find_published=partial(find_published, Home()),
         )
 
 
@@ -80,6 +83,14 @@ class Preflight:
         results = local_path(plan.results)
         # A folder of inputs or a plugin that contains these would change with every run.
         self._ours = [str(home.path), *(results_on_disk(results) if results else [])]
+        if isinstance(target, LocalTarget) and target.workdir:
+            self._ours.append(str(target.workdir.expanduser()))
+        self._published = plan.published
+        if any(step.publish for step in plan.steps):
+            reserved = {str(home.path): "OUTHAUL_HOME"}
+            reserved |= {results.replace("{{run}}", run): "the results"} if results else {}
+            folders = check_publish(plan, run, reserved, self.notices)
+            self._published = with_folders(plan.published, folders, plan.results)
         self.secrets: Mapping[str, str] = {}
         self.unclaimed: Sequence[str] = ()
         """For a selection: the stored results that belong to no job of the whole file."""
@@ -124,7 +135,13 @@ class Preflight:
     def steps(self, archives: Path | None) -> list[StepSpec]:
         """The plan's steps, with their plugins packed into `archives`."""
         used = dict.fromkeys(key for step in self.plan.steps for key in step.plugins)
-        pack = partial(pack_plugin, into=archives, skip=self._ours, cache=self.home.path / "packed-plugins")
+        pack = partial(
+            pack_plugin,
+            into=archives,
+            skip=self._ours,
+            published=self._published,
+            cache=self.home.path / "packed-plugins",
+        )
         plugins = {key: pack(self.plan.plugins[key]) for key in used}
         return [
             StepSpec(step.name, step.parameters, tuple(plugins[key] for key in step.plugins), step.secrets)
@@ -134,7 +151,11 @@ class Preflight:
     def jobs(self) -> Iterator[tuple[PlannedJob, JobSpec, list[int]]]:
         """Each job with its `JobSpec`, and its inputs as indexes into `inputs`."""
         resolver = InputResolver(
-            self.plan.folder, self.home.folder() / "hashes", skip=self._ours, on_hosts=self._on_hosts
+            self.plan.folder,
+            self.home.folder() / "hashes",
+            skip=self._ours,
+            published=self._published,
+            on_hosts=self._on_hosts,
         )
         merged: set[tuple[int, ...]] = set()
         try:
@@ -187,8 +208,8 @@ class Preflight:
         disks = [offer.disk for offer in self.offers if offer.shape.holds(shape)]
         if None not in disks and resources.disk > (most := max(disk or 0 for disk in disks)):
             raise BadInput(
-                f"job {job.id} fits no machine: it needs {resources.disk / 1e9:,.4g} GB of disk,"
-                f" and a machine has at most {most / 1e9:,.4g} GB",
+                f"job {job.id} fits no machine: it needs {_gigabytes(resources.disk)} of disk,"
+                f" and a machine has at most {_gigabytes(most)}",
                 place=job.step.place,
                 remedy="Lower resources.disk, or give the target a larger disk or a workdir on one.",
             )
@@ -198,6 +219,10 @@ class Preflight:
 def shown_values(job: PlannedJob) -> Sequence[str]:
     """Its parameters as the ledger and its manifest have them: with no password in a URL."""
     return [without_password(value) if "@" in value else value for value in job.values]
+
+
+def _gigabytes(size: int) -> str:
+    return f"{size / 1e9:,.3f}".rstrip("0").rstrip(".") + " GB"
 
 
 def _words(shape: Shape, asked: Shape) -> str:

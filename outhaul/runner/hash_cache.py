@@ -28,11 +28,16 @@ def signature(status: os.stat_result) -> str:
     return f"{status.st_dev}:{status.st_ino}:{status.st_size}:{status.st_mtime_ns}:{status.st_ctime_ns}"
 
 
+def _until_settled(status: os.stat_result) -> int:
+    coarse = status.st_ctime_ns % _COARSE_UNIT_NANOSECONDS == 0
+    return (
+        status.st_ctime_ns + (COARSE_TICK_NANOSECONDS if coarse else FINE_TICK_NANOSECONDS) - time.time_ns()
+    )
+
+
 def settle(status: os.stat_result) -> bool:
     """Whether any change from now on will show in the file's times. It waits for that if it is very near."""
-    coarse = status.st_ctime_ns % _COARSE_UNIT_NANOSECONDS == 0
-    tick = COARSE_TICK_NANOSECONDS if coarse else FINE_TICK_NANOSECONDS
-    left = status.st_ctime_ns + tick - time.time_ns()
+    left = _until_settled(status)
     if 0 < left <= FINE_TICK_NANOSECONDS:
         time.sleep(left / 1e9)
     return left <= FINE_TICK_NANOSECONDS
@@ -66,19 +71,18 @@ class Hashes:
         elif key not in self._started:
             self._started[key] = self._pool.submit(self._learn, path, status)
 
-    def of(self, path: str, status: os.stat_result) -> str:
-        """The SHA-256 of the file that had this status. Raises `OSError`."""
+    def of(self, path: str, status: os.stat_result) -> tuple[str, bool]:
+        """The SHA-256 of the file that had this status, and whether it had settled. Raises `OSError`."""
         if not stat.S_ISREG(status.st_mode):
             raise OSError("it is not a regular file")
         if status.st_size < BIG:
-            return self._read(path, status)
+            settled = _until_settled(status) <= 0
+            return self._read(path, status), settled
         self.start(path, status)
         key = signature(status)
-        return self._used.get(key) or self._started[key].result()
+        return self._used.get(key) or self._started[key].result(), key in self._used
 
-    def is_lasting(self, status: os.stat_result) -> bool:
-        """Whether the hash that `of` gave is known to hold for as long as the file has this status."""
-        return status.st_size >= BIG and signature(status) in self._used
+    lasting = of
 
     def close(self) -> None:
         """Give up the files that are under way, and save what was learned."""

@@ -28,17 +28,26 @@ class Match(NamedTuple):
 
 
 class Search:
-    """Hashes each file only once. Neither a wildcard nor a folder leads to the real paths in `skip`."""
+    """Hashes each file only once. Neither a wildcard nor a folder leads to the real paths in `skip`.
 
-    def __init__(self, hashes: Hashes, skip: frozenset[str] = frozenset()) -> None:
+    Nor does one lead to those in `published`, unless it starts at one of them.
+    """
+
+    def __init__(self, hashes: Hashes, skip: frozenset[str], published: frozenset[str] = frozenset()) -> None:
         self._hashes = hashes
         self._skip = skip
+        self._published = published
+        self._hidden = skip | published
         self._files: dict[str, Source] = {}
 
     def find(self, path: str, exclude: Sequence[str] = ()) -> list[Match]:
         """`path` is absolute. The list is empty if nothing is there. Raises `OSError`."""
         start, pattern = (path, []) if os.path.lexists(path) else split_glob(path, os.path.lexists)
-        walk = _Walk(self._skip, Exclusions(exclude, os.path.normpath(start)) if exclude else None)
+        means_published = self._published and os.path.realpath(start) in self._published
+        walk = _Walk(
+            self._skip if means_published else self._hidden,
+            Exclusions(exclude, os.path.normpath(start)) if exclude else None,
+        )
         if pattern:
             tops = [(f"{start}/{match}", match) for match in walk.glob(start or "/", pattern)]
             tops = [top for top in tops if not path.endswith("/") or os.path.isdir(top[0])]
@@ -70,14 +79,15 @@ class Search:
 
     def _file(self, path: str, status: os.stat_result) -> Source:
         if path not in self._files:
+            sha256, settled = self._hashes.of(path, status)
             self._files[path] = Source(
                 "",
                 path,
-                self._hashes.of(path, status),
+                sha256,
                 status.st_size,
                 executable=bool(status.st_mode & stat.S_IXUSR),
                 private=not status.st_mode & 0o044,
-                stamp=stamp(status) if self._hashes.is_lasting(status) else "",
+                stamp=stamp(status) if settled else "",
             )
         return self._files[path]
 

@@ -1,14 +1,17 @@
 """The values that a step's `sweep` runs through."""
 
+import os
 import re
 from collections import Counter
 from collections.abc import Iterable, Mapping
+from functools import cache
 from itertools import islice
+from pathlib import PurePosixPath
 from typing import NamedTuple
 
 from outhaul.errors import BadInput
 from outhaul.spec import limits, model
-from outhaul.spec.files import Folder, results_folder
+from outhaul.spec.files import Folder, is_url, results_folder
 from outhaul.spec.names import show
 from outhaul.spec.template import Row, Template
 from outhaul.spec.tree import UNUSABLE
@@ -26,6 +29,30 @@ class Axis(NamedTuple):
     place: str
 
 
+class Produced(NamedTuple):
+    """What runs of the file leave. A pattern such as **/*.txt would otherwise find more with each run."""
+
+    results: str
+    published: frozenset[str]
+
+    def leave_out(self, found: list[str], pattern: str, folder: Folder) -> list[str]:
+        """A pattern that starts in the results, or in a folder that is all published, means those files."""
+        location, in_results = folder.resolve(pattern), results_folder(self.results).match
+        if not in_results(location + "/"):
+            found = [path for path in found if not in_results(folder.resolve(path) + "/")]
+        if not self.published or is_url(location):
+            return found
+        if not self.published.isdisjoint(map(str, PurePosixPath(os.path.realpath(location)).parents)):
+            return found
+        real = cache(os.path.realpath)
+        places = (os.path.split(folder.resolve(path)) for path in found)
+        return [
+            path
+            for path, (parent, name) in zip(found, places, strict=True)
+            if os.path.join(real(parent), name) not in self.published
+        ]
+
+
 def with_constants(text: str, constants: Mapping[str, str], place: str) -> str:
     return Template(text, list(constants), place).filler()(tuple(constants.values()))
 
@@ -35,11 +62,11 @@ def sweep_axis(
     given: str | list[str] | model.Glob,
     constants: Mapping[str, str],
     folder: Folder,
-    results: str,
+    produced: Produced,
     place: str,
 ) -> Axis:
     if isinstance(given, model.Glob):
-        values = _matches(with_constants(given.glob, constants, place), folder, results, place)
+        values = _matches(with_constants(given.glob, constants, place), folder, produced, place)
     elif isinstance(given, list):
         values = given
     elif found := _RANGE.fullmatch(text := with_constants(given, constants, place)):
@@ -74,12 +101,9 @@ def _range(name: str, first: str, last: str, place: str) -> Axis:
     return Axis((name,), int(last) - int(first) + 1, zip(numbers), place)
 
 
-def _matches(pattern: str, folder: Folder, results: str, place: str) -> list[str]:
+def _matches(pattern: str, folder: Folder, produced: Produced, place: str) -> list[str]:
     found = sorted(set(islice(folder.glob(pattern, place), limits.JOBS + 1)) - {""})
-    # A pattern such as **/*.txt would otherwise find more files with each run: its own results.
-    in_results = results_folder(results).match
-    if not in_results(folder.resolve(pattern) + "/"):
-        found = [path for path in found if not in_results(folder.resolve(path) + "/")]
+    found = produced.leave_out(found, pattern, folder)
     if not found:
         shown, start = redact(pattern), redact(folder.location)
         raise BadInput(

@@ -10,7 +10,7 @@ from typing import Any
 from outhaul.errors import BadInput
 from outhaul.records import JobSpec
 from outhaul.spec import files, model
-from outhaul.spec.axes import sweep_axis, with_constants
+from outhaul.spec.axes import Produced, sweep_axis, with_constants
 from outhaul.spec.document import read_document, validate
 from outhaul.spec.files import Folder
 from outhaul.spec.job_spec import job_spec_maker, names_used
@@ -38,11 +38,13 @@ def load_plan(
     limit: int | None = None,
     only: Sequence[str] = (),
     where: Sequence[tuple[str, str]] = (),
+    find_published: Callable[[str, Sequence[str]], frozenset[str]] = lambda results, steps: frozenset(),
 ) -> Plan:
     """Read and check a job file, and work out its jobs. Raises `BadInput`.
 
     `folder` is where the relative paths of a mapping or a `JobFile` start. The other arguments are the
     options of `outhaul run`. A fault that only some parameters' values bring about is raised by `job_spec`.
+    `find_published` gives `Plan.published` for the results and the steps' names.
     """
     notes: list[str] = []
     with _without_collection():
@@ -58,7 +60,9 @@ def load_plan(
             results = _results(file.results, constants, start, str(top.at("results")))
         else:
             results = _results(str(results), constants, Folder.at(), "--results")
-        _add_parameters(drafts, constants, overrides, start, results, notes)
+        publishes = any(draft.keys.publish for draft in drafts)
+        published = find_published(results, [draft.name for draft in drafts]) if publishes else frozenset()
+        _add_parameters(drafts, constants, overrides, start, Produced(results, published), notes)
         check_size(drafts)
 
         shared = find_plugins(file.plugins, start, top.at("plugins")) if file.steps else {}
@@ -82,6 +86,7 @@ def load_plan(
             job_spec=_job_spec(makers),
             notes=tuple(dict.fromkeys(notes)),
             history=file.history,
+            published=published,
         )
         return select(plan, limit, only, where)
 
@@ -174,7 +179,7 @@ def _add_parameters(
     constants: Mapping[str, str],
     overrides: Mapping[str, str],
     folder: Folder,
-    results: str,
+    produced: Produced,
     notes: list[str],
 ) -> None:
     by_name = {draft.name: draft for draft in drafts}
@@ -194,7 +199,7 @@ def _add_parameters(
         for name, given in keys.sweep.items():
             place = str(draft.place.at("sweep", name))
             check_parameter(name, place)
-            draft.cross(sweep_axis(name, given, draft.constants, folder, results, place))
+            draft.cross(sweep_axis(name, given, draft.constants, folder, produced, place))
 
 
 def _planned(
@@ -211,7 +216,7 @@ def _planned(
         tuple(step.secrets),
         step.retries,
         has_inputs_on_target=any(isinstance(entry, model.Input) and entry.on_target for entry in step.inputs),
-        publishes=bool(step.publish),
+        publish=step.publish,
         has_temp_outputs=any(output.temp for output in step.outputs),
     )
 

@@ -7,7 +7,15 @@ from difflib import get_close_matches
 from numbers import Number
 from typing import Annotated, Any, Literal
 
-from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, PlainValidator, model_validator
+from pydantic import (
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    PlainSerializer,
+    PlainValidator,
+    model_validator,
+)
 
 from outhaul.spec import limits
 from outhaul.spec.tree import UNUSABLE, Null
@@ -238,6 +246,7 @@ _Command = Annotated[str | list[str], PlainValidator(_command, json_schema_input
 _Input = Annotated[
     str | dict[str, str] | Input,
     PlainValidator(_input, json_schema_input_type=Filled | Input | dict[str, Filled]),
+    PlainSerializer(lambda entry: entry, return_type=Any),
 ]
 _Output = Annotated[Output, BeforeValidator(_short_for("path"), json_schema_input_type=Filled | Output)]
 _Need = Annotated[Need, BeforeValidator(_short_for("step"), json_schema_input_type=Filled | Need)]

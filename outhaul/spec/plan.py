@@ -27,7 +27,8 @@ class PlannedStep:
     secrets: tuple[str, ...]
     retries: int
     has_inputs_on_target: bool = False
-    publishes: bool = False
+    publish: str | None = None
+    """As it is written."""
     has_temp_outputs: bool = False
 
 
@@ -79,3 +80,5 @@ class Plan:
     """The ids of the jobs that a selection left out."""
     needed_elsewhere: Sequence[int] = ()
     """The jobs with `temp` outputs that one of those needs, as indexes into `jobs`."""
+    published: frozenset[str] = frozenset()
+    """The real paths of the files that earlier runs published, and of the folders that hold no others."""

@@ -11,7 +11,7 @@ from typing import Any
 from outhaul import traffic
 from outhaul.errors import BadInput
 from outhaul.records import Input, Source
-from outhaul.runner.hash_cache import Hashes
+from outhaul.runner.hash_cache import BIG, Hashes
 from outhaul.runner.patterns import Exclusions, is_glob, path_matches, split_glob
 from outhaul.runner.search import Match, Search
 from outhaul.storage import remote
@@ -54,7 +54,7 @@ class InputResolver:
         cache: Path | None = None,
         *,
         skip: Sequence[str] = (),
-        published: Iterable[str] = (),
+        published: frozenset[str] = frozenset(),
         on_hosts: Mapping[Wanted, Sequence[Match]] = {},
     ) -> None:
         self._folder = os.path.abspath(folder)
@@ -62,7 +62,7 @@ class InputResolver:
         skipped = [os.path.realpath(path) for path in map(local_path, skip) if path]
         self._hashes = Hashes(str(cache) if cache else None, self._show_progress)
         self._search = Search(
-            self._hashes, frozenset([*skipped, *(locate(path, BOOKKEEPING) for path in skipped), *published])
+            self._hashes, frozenset([*skipped, *(locate(path, BOOKKEEPING) for path in skipped)]), published
         )
         self._on_hosts = on_hosts
         self._resolved: dict[Input, tuple[Source, ...]] = {}
@@ -122,7 +122,7 @@ class InputResolver:
                     place=input.place,
                     remedy=_CHOOSE_A_NAME,
                 )
-        return tuple(s._replace(shared=input.shared, cached=True) if s.key else s for s in sources)
+        return tuple([_marked(source, input.shared) if source.key else source for source in sources])
 
     def _absolute(self, written: str) -> str:
         path = os.path.join(self._folder, written)
@@ -215,6 +215,12 @@ class InputResolver:
             else:
                 self._objects[url] = Source("", url, *measure(read_location(url)))
         return self._objects[url]
+
+
+def _marked(source: Source, shared: bool) -> Source:
+    # A small file that is copied anyway is checked on the way, so its stamp would only take room.
+    stamp = source.stamp if shared or source.size >= BIG else ""
+    return source._replace(shared=shared, cached=True, stamp=stamp)
 
 
 def _without(exclusions: Exclusions, entries: dict[str, Entry], folder: str = "") -> dict[str, Entry]:
