@@ -13,9 +13,10 @@ from pathlib import Path
 from typing import Any
 
 from outhaul.backends.base import Backend, Context, Site, SiteError
+from outhaul.backends.origins import Origins
 from outhaul.backends.runner_site import Channel, RunnerSite, Transport
 from outhaul.errors import BadInput
-from outhaul.records import Shape
+from outhaul.records import AttemptSpec, Shape
 from outhaul.runner import machine as this_machine
 from outhaul.runner.layout import Layout, names_in
 from outhaul.spec.targets.local import LocalTarget
@@ -104,6 +105,7 @@ class LocalSite(RunnerSite):
         self, context: Context, machine: str, root: str, slots: int, environment: Mapping[str, str]
     ) -> None:
         self._layout = Layout(root, machine)
+        self._origins = Origins(context.home)
         super().__init__(
             LocalTransport(),
             context,
@@ -117,8 +119,22 @@ class LocalSite(RunnerSite):
             environment=environment,
         )
 
+    async def submit(self, specs: Sequence[AttemptSpec]) -> Mapping[int, str]:
+        # Later jobs read the results, into which a file can be linked only if it has no other name.
+        specs = [spec._replace(keep_outputs=False) if spec.keep_outputs else spec for spec in specs]
+        # A runner that an older version started does not know the question, and needs blobs.
+        if self._link and Origins.could_serve(specs) and await self._link.ask("takes_origins"):
+            specs = await self._origins.give(specs)
+        return await super().submit(specs)
+
     def path_of(self, file: FileRef) -> str:
-        return self._layout.file(file.attempt, file.snapshot, file.file.path)
+        path = self._layout.file(file.attempt, file.snapshot, file.file.path)
+        self._origins.expect(file, path)
+        return path
+
+    def forget(self, attempts: Sequence[int]) -> None:
+        self._origins.note_delivered(attempts)
+        super().forget(attempts)
 
 
 class LocalBackend(Backend):

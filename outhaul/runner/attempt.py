@@ -12,16 +12,26 @@ from typing import NamedTuple
 
 from outhaul.records import AttemptSpec, Ended, Frozen, Notice, Outcome, Snapshot, Started
 
-from . import inputs
 from .checkpoint import Request, exit_code, is_heard
-from .ending import SUCCEEDED, Remains, Saved, Verdict, describe_end, list_remains, save_checkpoint
+from .ending import (
+    SUCCEEDED,
+    Remains,
+    Saved,
+    SharedInputChanged,
+    Verdict,
+    describe_end,
+    list_remains,
+    save_checkpoint,
+)
+from .files import TooSlow
+from .inputs import Inputs, is_slow_to_prepare
 from .journal import Start
 from .launch import CannotStart
 from .layout import DISK_FULL, explain
 from .leftovers import Leftovers, name_of
-from .listing import TooSlow
 from .logs import Log
 from .memory import MemoryUse
+from .originals import BlobGone, OriginChanged
 from .processes import Process, send
 from .shared import Shared
 from .wire import LOGS
@@ -39,6 +49,7 @@ class Hooks(NamedTuple):
 
     look_within: Callable[[float], None]
     free_slot: Callable[[int], None]
+    withdraw: Callable[[Sequence[int]], None]
     with_other_ends: Callable[[Callable[[], None]], None]
     finish: Callable[[AttemptSpec, Ended | None], None]
     """The report is None if the attempt was withdrawn while its inputs were being copied."""
@@ -57,7 +68,8 @@ class Attempt:
         self._layout = shared.layout
         self.spec = spec
         self._devices = devices
-        self._input_time = inputs.input_time(time.time())
+        self._inputs = Inputs(shared.originals, spec)
+        self._copy_seconds = 0.0
         self._logs: list[Log] = []
         self._temporary = ""
         self._has_slot = True
@@ -89,32 +101,41 @@ class Attempt:
 
     def begin(self) -> None:
         shared, spec = self._shared, self.spec
-        prepare = partial(inputs.prepare, self._layout, spec, self._input_time)
         shared.disk.running[spec.attempt] = spec
+        if spec.disk and (shortage := shared.disk.shortages.pop(spec.attempt, None)):
+            self.started = time.time()
+            self._end(Verdict("failed", shortage))
+            return
         try:
             shared.folders.make(spec.attempt)
-            if inputs.is_slow_to_prepare(spec):
+            if is_slow_to_prepare(spec):
                 shared.disk.copying.add(spec.attempt)
-                shared.loop.in_thread(prepare, self._prepared)
+                shared.loop.in_thread(self._inputs.prepare, self._prepared)
                 return
-            cloned = prepare()
-        except (OSError, ValueError) as error:
+            self._inputs.prepare()
+        except (OSError, ValueError, BlobGone, OriginChanged) as error:
             self._prepared(error)
         else:
-            self._prepared(cloned)
+            self._prepared(None)
 
-    def _prepared(self, cloned: bool | Exception) -> None:
+    def _prepared(self, error: Exception | None) -> None:
         shared, attempt = self._shared, self.spec.attempt
-        shared.disk.copying.discard(attempt)
-        shared.disk.clones |= cloned is True
+        if attempt in shared.disk.copying:
+            shared.disk.copying.remove(attempt)
+            self._copy_seconds = self._inputs.copy_seconds
+        if self._inputs.cloned is not None:
+            shared.disk.clones = self._inputs.cloned
+        if isinstance(error, BlobGone):
+            # The job's next attempt is told that the blob is lacking, and brings it.
+            self._hooks.withdraw([attempt])
         log_paths = [self._layout.log(attempt, name) for name in LOGS]
         if attempt not in shared.journal.history.open:
             shared.folders.delete([self._layout.job(attempt), *log_paths])
-            del shared.disk.running[attempt]
+            shared.disk.left(attempt)
+            self._inputs.release()
             self._hooks.finish(self.spec, None)
             self._hooks.free_slot(attempt)
             return
-        error = cloned if isinstance(cloned, Exception) else None
         self.started = time.time()
         if error is None:
             try:
@@ -123,10 +144,12 @@ class Attempt:
                     self._logs.append(shared.spare_logs.pop() if shared.spare_logs else Log(shared.loop))
                     self._logs[-1].begin(path, self._on_log_error)
                 pipes = [log.inode for log in self._logs]
-                shared.journal.start(attempt, Start(self.started, self._input_time, pipes=pipes))
+                shared.journal.start(attempt, Start(self.started, self._inputs.second, pipes=pipes))
             except OSError as failure:
                 error = failure
-        if error:
+        if isinstance(error, OriginChanged):
+            self._end(Verdict("failed", str(error)))
+        elif error:
             shared.disk.is_full()
             self._end(Verdict("failed", f"cannot prepare the job's folder: {explain(error)}"))
         elif self._spawn():
@@ -372,7 +395,7 @@ class Attempt:
         if self._request and checkpoint and code == checkpoint.exit_code:
             logs, number = [log.path for log in self._logs], None if self._pausing else self._snapshots + 1
             shared.loop.in_thread(
-                partial(save_checkpoint, self._layout, self.spec, logs, number), self._saved
+                partial(save_checkpoint, self._layout, self.spec, self._inputs, logs, number), self._saved
             )
         elif shared.stopping:
             self._end(Verdict("lost", shared.stopping))
@@ -385,6 +408,9 @@ class Attempt:
 
     def _saved(self, saved: Saved | Exception) -> None:
         shared, spec = self._shared, self.spec
+        if isinstance(saved, SharedInputChanged):
+            self._end(self._verdict or Verdict("failed", str(saved), self._true_code()))
+            return
         if isinstance(saved, Exception):
             self._end(self._verdict or Verdict(*self._no_checkpoint(explain(saved)), self._true_code()))
             return
@@ -431,8 +457,8 @@ class Attempt:
         self._hooks.with_other_ends(partial(self._list, verdict, logs))
 
     def _list(self, verdict: Verdict, logs: list[str | None]) -> None:
-        input_time = self._input_time if self._spawned else None
-        arguments = self._layout, self.spec, verdict, logs, input_time, self._shared.secrets, self._leftovers
+        inputs = self._inputs if self._spawned else None
+        arguments = self._layout, self.spec, verdict, logs, inputs, self._shared.secrets, self._leftovers
         try:
             remains = list_remains(*arguments, quick=True)
         except TooSlow:
@@ -453,7 +479,11 @@ class Attempt:
             files=remains.files,
             stderr_tail=remains.stderr_tail,
             warnings=remains.warnings,
+            copy_seconds=self._copy_seconds,
         )
+        self._inputs.release()
+        if remains.kept:
+            self._shared.blobs.note_kept(remains.kept)
         self._shared.disk.ended(self.spec, sum(file.size for file in remains.files), remains.freed)
         self._hooks.finish(self.spec, ended)
         if self._has_slot:

@@ -20,6 +20,7 @@ from typing import Any
 from outhaul.records import Ended, Notice, RunnerReport, Started, decode_spec, encode_report
 
 from . import wire
+from .input_cache import Keeper
 from .journal import NewerJournal
 from .launch import Settings
 from .layout import Layout, explain
@@ -103,6 +104,7 @@ class Daemon:
         self._listener = listener
         self._lock = lock
         self._loop = Loop()
+        self._cache = Keeper(layout, self._loop)
         self._ready = False
         self._controller: Connection | None = None
         self._reports: list[RunnerReport] = []
@@ -189,8 +191,12 @@ class Daemon:
     def _obey(self, name: str, argument: Any) -> object:
         supervisor = self._supervisor
         if name == "queue":
-            lacking, refused = supervisor.submit(map(decode_spec, argument))
+            specs = list(map(decode_spec, argument))
+            lacking, refused = supervisor.submit(specs)
+            self._cache.add(specs)
             return list(lacking.items()), list(refused.items())
+        if name == "takes_origins":
+            return True
         if name == "signal":
             supervisor.signal(*argument)
         elif name == "forget":
@@ -229,6 +235,7 @@ class Daemon:
 
     def _check(self) -> None:
         self._loop.later(0.5, self._check)
+        self._cache.give_way()
         now = time.monotonic()
         if not self._has_its_folder():
             self._stop("the run's folder was deleted")

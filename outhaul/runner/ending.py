@@ -9,7 +9,9 @@ from typing import NamedTuple
 
 from outhaul.records import AttemptSpec, File, Outcome
 
+from .blobs import keep_outputs
 from .files import copy_snapshot
+from .inputs import Inputs
 from .layout import Layout, explain, remove
 from .leftovers import Leftovers
 from .listing import Listing, Unlistable
@@ -35,6 +37,12 @@ class Remains(NamedTuple):
     warnings: Sequence[str] = ()
     freed: int = 0
     """The bytes of the files that were deleted."""
+    kept: Sequence[File] = ()
+    """The outputs that have become blobs."""
+
+
+class SharedInputChanged(Exception):
+    """The message is the reason why the attempt fails."""
 
 
 class Saved(NamedTuple):
@@ -62,7 +70,7 @@ def list_remains(
     spec: AttemptSpec,
     verdict: Verdict,
     logs: Sequence[str | None],
-    input_time: int | None,
+    inputs: Inputs | None,
     secrets: Iterable[str],
     leftovers: Leftovers | None,
     *,
@@ -70,17 +78,25 @@ def list_remains(
 ) -> Remains:
     """List what is to be delivered, and free the room that the rest takes.
 
-    `input_time` is None if the command never ran. With `quick`, it may raise `TooSlow`.
+    `inputs` is None if the command never ran. With `quick`, it may raise `TooSlow`.
     """
-    listing = Listing(layout.job(spec.attempt), input_time or 0, spec.longest_path, quick=quick)
+    second, times = (inputs.second, inputs.other_times) if inputs else (0, ())
+    listing = Listing(layout.job(spec.attempt), second, spec.longest_path, other_times=times, quick=quick)
+    warnings = []
+    changed = inputs.changed(quick=quick) if inputs else None
+    if changed:
+        if verdict.outcome == "cancelled":
+            warnings.append(f"{_was_changed(changed)}.")
+        else:
+            verdict = Verdict("failed", _was_changed(changed), verdict.exit_code)
     if verdict is SUCCEEDED:
-        inputs = {source.name for source in spec.inputs}.difference(source.name for source in spec.restore)
+        names = {source.name for source in spec.inputs}.difference(source.name for source in spec.restore)
         try:
-            if missing := listing.add_declared(spec.outputs, inputs):
+            if missing := listing.add_declared(spec.outputs, names):
                 verdict = Verdict("failed", f"missing output: {missing}", 0)
         except (Unlistable, RecursionError, ValueError) as error:
             verdict = Verdict("failed", explain(error), 0)
-    if verdict is not SUCCEEDED and input_time is not None:
+    if verdict is not SUCCEEDED and inputs:
         listing.add_leftovers(spec.outputs)
     for name, path in zip(LOGS, logs):
         listing.add_log(name, path)
@@ -90,8 +106,16 @@ def list_remains(
     freed = sum(unlisted.values())
     if verdict is not SUCCEEDED:
         tail = tail_of(logs[1], secrets) if logs[1] else ""
-        return Remains(verdict, list(listing.files.values()), tail, freed=freed)
-    return Remains(verdict, listing.ranked(), "", _warnings(listing, leftovers) if leftovers else (), freed)
+        if inputs and not changed and verdict.outcome == "failed" and (refused := inputs.refused(tail)):
+            verdict = verdict._replace(reason=f"{verdict.reason}; the shared input {refused} is read-only")
+        return Remains(verdict, list(listing.files.values()), tail, warnings, freed)
+    files = listing.ranked()
+    kept = keep_outputs(layout, spec.attempt, files, listing.times) if spec.keep_outputs else ()
+    return Remains(verdict, files, "", _warnings(listing, leftovers) if leftovers else (), freed, kept)
+
+
+def _was_changed(name: str) -> str:
+    return f"the shared input {name} was changed while the job ran; a job that writes to it must not share it"
 
 
 def _warnings(listing: Listing, leftovers: Leftovers) -> list[str]:
@@ -104,9 +128,16 @@ def _warnings(listing: Listing, leftovers: Leftovers) -> list[str]:
     return [*sorted(cut), *leftovers.warnings][:_MOST_WARNINGS]
 
 
-def save_checkpoint(layout: Layout, spec: AttemptSpec, logs: Sequence[str], snapshot: int | None) -> Saved:
-    """List the checkpoint, and copy it aside if it is to be a snapshot. Raises `Unlistable`."""
+def save_checkpoint(
+    layout: Layout, spec: AttemptSpec, inputs: Inputs, logs: Sequence[str], snapshot: int | None
+) -> Saved:
+    """List the checkpoint, and copy it aside if it is to be a snapshot.
+
+    Raises `Unlistable` or `SharedInputChanged`.
+    """
     assert spec.checkpoint
+    if changed := inputs.changed():
+        raise SharedInputChanged(_was_changed(changed))
     listing = Listing(layout.job(spec.attempt), 0, spec.longest_path)
     missing = listing.add_declared((path, False) for path in spec.checkpoint.paths)
     if missing:

@@ -24,13 +24,20 @@ FILE_COST = 16 << 10
 """Work on files is counted in bytes, and is done on the loop only if it comes to less than `QUICK_BYTES`."""
 
 
+class TooSlow(Exception):
+    """This work needs a thread."""
+
+
+def mode_of(file: File | Source) -> int:
+    return (0o777 if file.executable else 0o666) & (0o700 if file.private else 0o777)
+
+
 def copy(source: str, target: str, file: File | Source) -> bool:
     """Make a new file that shares no inode, so that a job cannot change the original.
 
     Say whether it is a clone, which takes no room.
     """
-    mode = (0o777 if file.executable else 0o666) & (0o700 if file.private else 0o777)
-    with open(os.open(target, os.O_WRONLY | os.O_CREAT | os.O_EXCL, mode), "wb") as writer:
+    with open(os.open(target, os.O_WRONLY | os.O_CREAT | os.O_EXCL, mode_of(file)), "wb") as writer:
         if not file.size and not os.path.exists(source):
             return False
         with open(source, "rb", buffering=0) as reader:

@@ -25,6 +25,8 @@ class Layout:
         self.machine = machine
         self.folder = f"{self.root}/runs/{machine}"
         self.trash = f"{self.root}/trash"
+        self.input_cache = f"{self.root}/input-cache-1"
+        """The number is that of its format."""
         self.lock = f"{self.folder}/lock"
         self.epoch = f"{self.folder}/epoch"
         self.journal = f"{self.folder}/journal"

@@ -11,7 +11,7 @@ from fnmatch import fnmatchcase
 
 from outhaul.records import File
 
-from .files import ABSENT, FILE_COST, QUICK_BYTES, hash_open_file
+from .files import ABSENT, FILE_COST, QUICK_BYTES, TooSlow, hash_open_file
 from .layout import delivered_name, explain, own_name
 from .wire import EMPTY_SHA256
 
@@ -20,27 +20,34 @@ _MOST_NAME_BYTES = 64 << 20
 _WORTH_DELETING = 64 << 10
 
 
-class TooSlow(Exception):
-    """This listing needs a thread."""
-
-
 class Unlistable(Exception):
     """The message is the reason why the attempt fails."""
 
 
 class Listing:
-    """Files of one job's folder. With `quick`, it raises `TooSlow` before it does much work."""
+    """Files of one job's folder. With `quick`, it raises `TooSlow` before it does much work.
+
+    A file is an unchanged input if it is dated in the second `input_time`, or at one of `other_times`.
+    """
 
     def __init__(
-        self, folder: str, input_time: int, longest_path: int = 4096, *, quick: bool = False
+        self,
+        folder: str,
+        input_time: int,
+        longest_path: int = 4096,
+        *,
+        other_times: Collection[int] = (),
+        quick: bool = False,
     ) -> None:
         self._folder = folder
         self._input_time = input_time
+        self._other_times = other_times
         self._longest_path = longest_path
         self._budget = QUICK_BYTES if quick else 1 << 62
         self._name_bytes = 0
         self._lenient = False
-        self._times: dict[str, int] = {}
+        self.times: dict[str, int] = {}
+        """Each file's time of modification, from before it was hashed."""
         self._folders: set[str] = set()
         self._closed: dict[str, bool] = {"": False}
         self.files: dict[str, File] = {}
@@ -86,7 +93,7 @@ class Listing:
     def ranked(self, *, as_one_folder: bool = False) -> list[File]:
         """The files, each with its place in the order of its outermost listed folder's times."""
         groups: dict[str, list[str]] = {}
-        for name in self._times if as_one_folder or self._folders else ():
+        for name in self.times if as_one_folder or self._folders else ():
             top = (
                 ""
                 if as_one_folder
@@ -96,8 +103,8 @@ class Listing:
                 groups.setdefault(top, []).append(name)
         files = self.files
         for names in groups.values():
-            ranks = {time: rank for rank, time in enumerate(sorted({self._times[name] for name in names}))}
-            files.update({name: files[name]._replace(time_rank=ranks[self._times[name]]) for name in names})
+            ranks = {time: rank for rank, time in enumerate(sorted({self.times[name] for name in names}))}
+            files.update({name: files[name]._replace(time_rank=ranks[self.times[name]]) for name in names})
         return list(files.values())
 
     def unlisted(self, inner: str = "") -> dict[str, int]:
@@ -120,10 +127,13 @@ class Listing:
         for delivered in self.files:
             name = own_name(delivered)
             if name in matches or not matches.isdisjoint(_above(name)):
-                second = self._times.get(delivered, 0) // 1_000_000_000
-                if name not in inputs or second not in (0, self._input_time):
+                time = self.times.get(delivered)
+                if name not in inputs or not (time is None or self._is_input_time(time)):
                     return True
         return False
+
+    def _is_input_time(self, time: int) -> bool:
+        return time // 1_000_000_000 == self._input_time or time in self._other_times
 
     def _spend(self, cost: int) -> None:
         self._budget -= cost + FILE_COST
@@ -137,12 +147,13 @@ class Listing:
             return True
         try:
             if within and not (os.path.realpath(path) + "/").startswith(within):
-                return False
+                # A folder of shared inputs is not an empty one that the job made.
+                return os.path.isfile(path)
             info = os.stat(path)
             if len(name) * 4 > self._longest_path and len(os.fsencode(delivered)) > self._longest_path:
                 raise OSError(errno.ENAMETOOLONG, "")
             if stat.S_ISREG(info.st_mode):
-                if not (self._lenient and int(info.st_mtime) == self._input_time):
+                if not (self._lenient and self._is_input_time(info.st_mtime_ns)):
                     self._add_file(name, delivered, path, info)
                 return True
             self._spend(0)
@@ -169,7 +180,7 @@ class Listing:
             os.close(descriptor)
         private = not info.st_mode & 0o044 or self._is_closed(name.rpartition("/")[0])
         self._keep(File(delivered, size, sha256, bool(info.st_mode & stat.S_IXUSR), private))
-        self._times[delivered] = info.st_mtime_ns
+        self.times[delivered] = info.st_mtime_ns
         self.names[info.st_dev, info.st_ino] = delivered
 
     def _is_closed(self, folder: str) -> bool:

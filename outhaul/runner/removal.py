@@ -9,7 +9,7 @@ import time
 from collections.abc import Sequence
 from contextlib import suppress
 
-from . import journal, temporary
+from . import input_cache, journal, temporary
 from .layout import Layout, make_private, names_in, remove
 from .plugins import MOST_AGE, Plugins
 from .recovery import kill_leftovers
@@ -34,6 +34,7 @@ def destroy(layout: Layout, epoch: int, run: str, pinned: Sequence[str]) -> None
         remove(f"{layout.trash}/{name}")
     with suppress(OSError):
         plugins.evict()
+    input_cache.trim(layout)
     for name in names_in(layout.root):
         with suppress(OSError):
             path = f"{layout.root}/{name}"

@@ -16,6 +16,7 @@ from .layout import Layout
 from .logs import Log
 from .loop import Loop
 from .memory import KernelKills, Peaks, kill_counter
+from .originals import Originals
 from .recovery import recover
 from .temporary import TemporaryFolders, leftover_paths
 from .trees import Trees
@@ -35,6 +36,7 @@ class Shared:
         recover(layout, self.journal)
         self.trees = Trees(layout)
         self.blobs = Blobs(layout)
+        self.originals = Originals(layout, self.blobs)
         self.folders = Folders(layout, loop, self.journal.history.ended)
         self.folders.delete(leftover_paths(layout))
         self.disk = Disk(layout, self.blobs, lambda: self.folders.deleting)

@@ -3,7 +3,7 @@
     loop = Loop()
     supervisor = Supervisor(Layout(root, machine), loop, reports.append)
     supervisor.configure(Settings(run, slots))
-    supervisor.submit(specs)  # with their inputs already at `layout.blob(key)`
+    supervisor.submit(specs)  # with their inputs already at `layout.blob(key)`, and sealed
     while supervisor.busy:
         loop.turn()
 
@@ -46,7 +46,9 @@ class Supervisor:
         self._loop = loop
         self._report = report
         self._shared = Shared(layout, loop, report)
-        self._hooks = Hooks(self._look_within, self._free_slot, self._with_other_ends, self._finish)
+        self._hooks = Hooks(
+            self._look_within, self._free_slot, self._withdraw, self._with_other_ends, self._finish
+        )
         self.journal = self._shared.journal
         self._history = self.journal.history
         self._blobs = self._shared.blobs
@@ -166,6 +168,7 @@ class Supervisor:
                     rubbish.append(f"{self._layout.snapshots}/{attempt}")
         self._unwanted.difference_update(done)
         self._shared.disk.collected(done)
+        self._blobs.collected(done)
         self.journal.note("forget", done)
         self.journal.compact()
         self._shared.folders.release(ran, wanted=len(self._queue.waiting))
@@ -245,6 +248,7 @@ class Supervisor:
     def _finish(self, spec: AttemptSpec, ended: Ended | None) -> None:
         del self._active[spec.attempt]
         if spec.inputs or spec.restore:
+            self._blobs.hold_for_outputs(spec, ended.files if ended else ())
             self._blobs.release(spec)
         if ended:
             self.journal.note("end", ended)

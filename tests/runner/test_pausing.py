@@ -16,6 +16,8 @@ PROGRAM = f"""#!{sys.executable} -IS
 import os, signal, sys, time
 count = int(open("state").read()) + 1 if os.path.exists("state") else 1
 def save(*_):
+    # `timeout` passes the signal on, and a second call would break into the first one's `print`.
+    signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGTERM, signal.SIGUSR1])
     open("state", "w").write(str(count))
     print("saved", count, flush=True)
     os._exit(int(sys.argv[1]) if sys.argv[1:] else 85)
