@@ -116,7 +116,7 @@ class Replacement:
         # A controller that died before it could record a delivery makes that delivery again.
         is_same = all(
             older.data.get(key) == about.get(key) for key in ("run", "attempt", "ended", "fingerprint")
-        )
+        ) or older.is_completed_by(about, self._staged.delivery.files)
         if self._kept and not is_same and not self._folder.startswith("."):
             self._copies = history.keep(self.contents)
         else:

@@ -69,7 +69,7 @@ def _check_jobs(state):
             assert state.attempts[job.current].job is job
         elif job.state == "waiting":
             assert job.requested is None
-            assert (job.stage == "blocked") == (job.unmet > 0)
+            assert job.stage == "checking" or (job.stage == "blocked") == (job.unmet > 0)
             if job.stage == "cleared":
                 queued += 1
                 assert job in state.ready[job.demand]
@@ -85,7 +85,7 @@ def _check_gates(state):
     for job in state.jobs:
         if job.state in ("paused", "held"):
             needs_user.add(job.index)
-        if job.groups and job.state not in FINAL:
+        if job.groups:
             needs = [state.gates[group].need for group in job.groups]
             assert job.unmet == sum(not _is_met(state, need) for need in needs)
             if job.state == "waiting" and any(needs_user.intersection(need.members) for need in needs):

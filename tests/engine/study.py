@@ -55,9 +55,9 @@ class Study:
         with Ledger(Home()) as ledger:
             return asyncio.run(start(ledger))
 
-    def resume(self):
+    def resume(self, run="last"):
         with Ledger(Home()) as ledger:
-            handle = RunHandle.find(ledger, "last")
+            handle = RunHandle.find(ledger, run)
             handle.request("resume")
             return asyncio.run(_control(handle, ControllerLock.acquire(ledger.home, handle.id)))
 

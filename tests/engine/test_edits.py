@@ -11,8 +11,9 @@ EDITS_IN_A_HISTORY = 5
 class Model:
     """A table, a step for each row, a step that follows each of those, and a gather."""
 
-    def __init__(self, dice):
+    def __init__(self, dice, temp):
         self.dice = dice
+        self.temp = temp
         self.columns = ["sample", "dose", "note"]
         self.rows = [{"sample": f"s{n}", "dose": str(n % 2), "note": "ok"} for n in range(3)]
         self.constants = {"depth": "1", "quiet": "1", "title": "1", "spare": "1"}
@@ -51,9 +52,9 @@ class Model:
                 "table": "t.csv",
                 "inputs": ["data"],
                 "command": "echo {{sample}} {{depth}} $(cat data) > made; : {{quiet}}",
-                "outputs": ["made"],
+                "outputs": [{"path": "made", "temp": self.temp}],
             },
-            "use": {"each": "make", "command": "echo {{dose}} $(cat made) > used", "outputs": ["used"]},
+            "use": {"each": "make", "command": "echo {{dose}} $(cat made) > used", "outputs": [{"path": "used", "temp": self.temp}]},
             "plot": {
                 "needs": ["use"],
                 "command": "(echo {{title}}; cat needs/use/*/used) > out",
@@ -91,6 +92,12 @@ def must_run(stored, uses):
     return running
 
 
+def with_makers(running, uses):
+    """The jobs that run when every output that another job needs is temp, and so has been removed."""
+    using = {job for job in uses if job.startswith("use/") and (job in running or "plot" in running)}
+    return running | using | {job.replace("use/", "make/") for job in using}
+
+
 def outputs(results, jobs):
     return {
         (job, path.name): path.read_bytes()
@@ -100,18 +107,24 @@ def outputs(results, jobs):
     }
 
 
-@pytest.mark.parametrize("seed", [0, *(pytest.param(seed, marks=pytest.mark.slow) for seed in range(1, 8))])
-def test_exactly_the_affected_jobs_run_as_the_dry_run_said_and_the_results_are_a_fresh_runs(study, seed):
-    model, stored = Model(random.Random(seed)), {}
+@pytest.mark.parametrize(
+    ("seed", "temp"),
+    [(0, False), *(pytest.param(seed, seed >= 6, marks=pytest.mark.slow) for seed in range(1, 10))],
+)
+def test_exactly_the_affected_jobs_run_as_the_dry_run_said_and_the_results_are_a_fresh_runs(study, seed, temp):
+    model, stored = Model(random.Random(seed), temp), {}
     for _ in range(EDITS_IN_A_HISTORY + 1):
         model.write(study)
         uses = model.uses()
         said = dict(re.findall(r"^(\S+)  \((.*)\)$", study.cli("run", "jobs.yaml", "--dry-run"), re.M))
         expected = must_run(stored, uses)
+        if temp:
+            expected = with_makers(expected, uses)
 
         assert set(study.ran()) == expected
         assert {job for job, why in said.items() if not why.startswith("if the")} <= expected <= set(said)
         assert set(study.index()) == set(uses)
+        assert any(path.name in ("made", "used") for path in study.results.rglob("*")) != temp
         for _ in range(model.dice.choice([1, 1, 2])):
             model.edit()
 

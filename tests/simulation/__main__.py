@@ -15,6 +15,7 @@ def main():
     parser.add_argument("--first", type=int, default=0, help="the first seed")
     parser.add_argument("--seed", type=int, help="play only this one")
     parser.add_argument("--verbose", action="store_true", help="print every event and decision")
+    parser.add_argument("--temp", action="store_true", help="give every job a temp output")
     options = parser.parse_args()
     if not __debug__:
         parser.error("the checks are assertions, so it cannot run with -O")
@@ -25,7 +26,7 @@ def main():
     with scratch_ledger() as ledger:
         for seed in seeds:
             try:
-                seen = play(ledger, seed, options.verbose)
+                seen = play(ledger, seed, options.verbose, options.temp)
             except KeyboardInterrupt:
                 break
             except Exception as error:

@@ -228,6 +228,8 @@ class Site(base.Site):
     async def submit(self, orders):
         world, tasks, refused = self.world, [], {}
         checkpoints = {order.attempt: _read_checkpoint(order) for order in orders}
+        for order in orders:
+            world.temp_promises.before_order(order)
         await self._reach()
         for order in orders:
             if world.strikes("unreadable input"):

@@ -9,20 +9,21 @@ from types import SimpleNamespace
 import pytest
 
 from outhaul import clock, retry
-from outhaul.core import events, reactor
+from outhaul.core import events, locality, reactor
 from outhaul.engine import controller as engine
 from outhaul.engine import lifetime
 from outhaul.engine.pacing import Pacer
 from outhaul.flows.graph import run_graph
 from outhaul.ledger import draft
 from outhaul.ledger.writer import RunWriter
-from outhaul.storage import results
+from outhaul.storage import results, temp
 from outhaul.tasks._context import current_controller
 from tests.core.invariants import check_invariants
 from tests.ledger.runs import stored_fields
 from tests.simulation.backend import Backend
 from tests.simulation.process import Killed, Process
 from tests.simulation.task_runs import SimulatedGraph
+from tests.simulation.temp import CRASH
 
 _collect = importlib.import_module("outhaul.tasks.collect")
 _LARGE = 41
@@ -47,6 +48,11 @@ def connected_to(world):
             RunWriter, "store", lambda *given, **named: world.controller.store(store, *given, **named)
         )
         patch.setattr(results, "publish", lambda *given: world.controller.publish(publish, *given))
+        patch.setattr(locality, "WORTH_BYTES", _LARGE // 2)
+        for step in (temp._Removal.draft, temp._Removal.record, temp._Removal.delete):
+            patch.setattr(
+                temp._Removal, step.__name__, lambda one, step=step: world.controller.remove(step, one)
+            )
         try:
             yield
         finally:
@@ -168,6 +174,16 @@ class Controller:
         for decision in decisions:
             if type(decision) is events.Send:
                 promises.before_send(self.world.hosts[decision.machine.id], decision.attempts)
+
+    def remove(self, step, removal):
+        self.may_crash(CRASH)
+        try:
+            if step.__name__ == "record":
+                self.world.temp_promises.before_removal(int(removal.job.rpartition("/")[2]))
+        except Exception as error:
+            self.world.fail(error)
+        step(removal)
+        self.may_crash(CRASH)
 
     def publish(self, publish, batch, *rest):
         world = self.world

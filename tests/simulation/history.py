@@ -95,9 +95,9 @@ class User:
         self._start()
 
 
-def play(ledger, seed, verbose=False):
+def play(ledger, seed, verbose=False, temp=False):
     """Play one history to its end, and count what happened in it. Raises if a promise is broken."""
-    world = World(seed, ledger.home.path / "results", verbose)
+    world = World(seed, ledger.home.path / "results", verbose, temp)
     world.log(world.scenario)
     world.seen[f"target: {world.scenario.target}"] += 1
     with connected_to(world):

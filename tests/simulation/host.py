@@ -8,6 +8,7 @@ from typing import NamedTuple
 from outhaul.backends.base import Billing
 from outhaul.records import Ended, File, Frozen, Shape, Snapshot, Started
 from outhaul.values import STDOUT
+from tests.simulation import temp
 
 _FAILURES = {"job failure": "failed", "out of memory": "memory", "out of time": "time"}
 
@@ -227,6 +228,8 @@ class Host:
         if (task := self.tasks.get(file.attempt)) is None:
             return None
         data = bytes(task.contents(file.snapshot))
+        if file.file.path != STDOUT:
+            data = temp.content(self.world.scenario, task.job, task.id)
         return data[::-1] if task.damaged and not file.snapshot else data[: file.file.size]
 
     def is_intact(self, file):
@@ -314,4 +317,6 @@ class Host:
     def _ending(self, task):
         reason = None if task.outcome == "succeeded" else task.outcome
         files = () if task.outcome == "withdrawn" else task.contents().files()
+        if task.outcome == "succeeded" and self.world.scenario.temp:
+            files.append(temp.output(self.world.scenario, task.job, task.id))
         return Ended(task.id, task.outcome, reason, None, task.started, task.ended, task.seconds, files=files)

@@ -61,6 +61,8 @@ class Promises:
         self._ended = set()
         self._reused = set()
         self._final = {}
+        self._repeated = set()
+        """The attempts of jobs that have been reopened since."""
         self._kept = {}
 
     # No output is lost
@@ -136,7 +138,7 @@ class Promises:
             self._check_need_to_run(job)
 
     def _check_need_to_run(self, job):
-        tasks = self._tasks[job]
+        tasks = [task for task in self._tasks[job] if task.id not in self._repeated]
         if any(task.given_up and task.outcome == "succeeded" for task in tasks):
             # A late result may have displaced the others, and then have been cut off again.
             return
@@ -211,6 +213,8 @@ class Promises:
             self._kept[job.index] = job.checkpoint
             if job.losses:
                 assert self._may_have_lost(), f"job {job.index} counts a loss, with nothing at fault"
+            if job.reopened and self._final.get(job.index) == "succeeded" and job.state != "succeeded":
+                self._reopen(job)
             if job.index in self._final:
                 assert job.state == self._final[job.index], f"job {job.index} changed after its end"
             elif job.state in FINAL:
@@ -223,6 +227,14 @@ class Promises:
         if launched:
             idle = self._final.keys() | self._paused | self._cancelled.keys()
             assert len(idle) < len(self.world.scenario.jobs), "a machine was launched with no job to run"
+
+    def _reopen(self, job):
+        self.world.temp_promises.on_reopened(job, ran=job.attempts > 0)
+        del self._final[job.index]
+        self._paused.discard(job.index)
+        self._cancelled.pop(job.index, None)
+        self._reused.discard(job.index)
+        self._repeated.update(task.id for task in self._tasks[job.index])
 
     def _may_have_lost(self):
         """A controller that dies takes its knowledge of a sleep with it, and the next finds a VM gone."""
@@ -312,6 +324,8 @@ class Promises:
             assert not standing, f"the run is {outcome}, and {standing[0].id} is left"
             assert len(self._final) == len(state.jobs), f"the run is {outcome}, and a job has not ended"
             assert (outcome == "succeeded") == (set(self._final.values()) == {"succeeded"})
+        if outcome == "succeeded" and world.scenario.temp:
+            world.temp_promises.at_success()
         if state.only is None:
             assert outcome != "interrupted"
             for job in state.jobs:

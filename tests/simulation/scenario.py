@@ -1,5 +1,6 @@
 """What a seed decides before its history starts: the target, the jobs, and which faults can happen."""
 
+from collections.abc import Set
 from typing import NamedTuple
 
 from outhaul.core.model import Need, Needs
@@ -74,6 +75,11 @@ class Scenario(NamedTuple):
     """The jobs and the task runs that the pacer believes in, so that a few jobs meet a large run's lanes."""
     requests: int
     """How many things the user will ask for, apart from carrying on."""
+    temp: bool = False
+    """Each job has an output, which is `temp`."""
+    removed: Set[int] = frozenset()
+    """The reusable results from which that has been removed."""
+    erratic: Set[int] = frozenset()
 
 
 def draw(random):

@@ -7,6 +7,7 @@ from random import Random
 from tests.simulation.host import Host
 from tests.simulation.promises import Promises
 from tests.simulation.scenario import draw
+from tests.simulation.temp import TempPromises, with_temp
 
 MOST_LOST_MESSAGES = 1000
 MOST_CRASHES = 4
@@ -14,9 +15,11 @@ MOST_SLEEPS = 3
 
 
 class World:
-    def __init__(self, seed, folder, verbose=False):
+    def __init__(self, seed, folder, verbose=False, temp=False):
         self.random = Random(seed)
         self.scenario = draw(self.random)
+        if temp:
+            self.scenario = with_temp(self.random, self.scenario)
         self.verbose = verbose
         self.now = 0.0
         self.controller = None
@@ -29,6 +32,7 @@ class World:
         self.destination_full = False
         self.seen = Counter()
         self.promises = Promises(self)
+        self.temp_promises = TempPromises(self)
         self._chances = dict(self.scenario.chances)
         self._crashes = 0
         self._agenda = []
