@@ -3,6 +3,7 @@
 import hashlib
 import io
 import zipfile
+from contextlib import ExitStack, closing
 
 import fsspec
 import pytest
@@ -39,7 +40,7 @@ def accounts_bed(tmp_path_factory):
 @pytest.fixture
 def accounts(accounts_bed, monkeypatch):
     accounts_bed.reset()
-    accounts_bed.route(monkeypatch)
+    accounts_bed.sign_out(monkeypatch)
     return accounts_bed
 
 
@@ -47,6 +48,12 @@ def accounts(accounts_bed, monkeypatch):
 def signed_in(accounts):
     accounts.token = "a-token"
     return accounts
+
+
+@pytest.fixture
+def store_at(accounts, tmp_path):
+    with ExitStack() as stores:
+        yield lambda url, *more: stores.enter_context(closing(ResultStore(url, Home(tmp_path), *more)))
 
 
 def url_of(account, container):
@@ -179,25 +186,23 @@ def test_every_file_of_a_run_comes_from_the_account_that_its_url_names(signed_in
     assert f"{top}/out" in repr(run)
 
 
-def test_the_same_folder_in_two_accounts_has_two_locks(signed_in, tmp_path):
+def test_the_same_folder_in_two_accounts_has_two_locks(signed_in, store_at):
     container = signed_in.container(FLAT, OTHER)
     first, second, third = (
-        ResultStore(f"{url_of(account, container)}/out", Home(tmp_path), f"run-{number}")
+        store_at(f"{url_of(account, container)}/out", f"run-{number}")
         for number, account in enumerate((FLAT, OTHER, FLAT))
     )
 
     assert (first.try_lock(["fit"]), second.try_lock(["fit"])) == (None, None)
     assert third.try_lock(["fit"]).startswith("run run-0 ")
-    first.close()
-    second.close()
 
 
-def test_a_run_of_the_first_release_and_one_of_today_keep_each_other_out(signed_in, tmp_path):
+def test_a_run_of_the_first_release_and_one_of_today_keep_each_other_out(signed_in, store_at, tmp_path):
     container, home = signed_in.container(FLAT), Home(tmp_path)
     released = str(
         home.folder("locks") / hashlib.sha256(f"abfs://{container}/out/step-fit".encode()).hexdigest()
     )
-    store = ResultStore(f"{url_of(FLAT, container)}/out", home, "new")
+    store = store_at(f"{url_of(FLAT, container)}/out", "new")
 
     lock = FileLock(released, "run old")
     assert store.try_lock(["fit"]) == "run old"
@@ -205,7 +210,6 @@ def test_a_run_of_the_first_release_and_one_of_today_keep_each_other_out(signed_
     assert store.try_lock(["fit"]) is None
     with pytest.raises(Taken, match="run new"):
         FileLock(released, "run old")
-    store.close()
 
 
 def test_a_public_container_is_read_with_no_credentials_and_one_search_for_them(
@@ -233,7 +237,7 @@ def test_a_public_container_is_read_with_no_credentials_and_one_search_for_them(
     "answer",
     [(401, "NoAuthenticationInformation"), (404, "ResourceNotFound"), (409, "PublicAccessNotPermitted")],
 )
-def test_a_private_container_says_that_no_credentials_were_found(accounts, tmp_path, monkeypatch, answer):
+def test_a_private_container_says_that_no_credentials_were_found(accounts, store_at, monkeypatch, answer):
     container = accounts.container(FLAT)
     accounts.put(FLAT, f"{container}/a", b"1")
     accounts.to_strangers = Refusal(*answer)
@@ -243,7 +247,7 @@ def test_a_private_container_says_that_no_credentials_were_found(accounts, tmp_p
         lambda: sources_at(f"{top}/a"),
         lambda: read(f"{top}/a", "table", 100),
         lambda: list(Folder.at().glob(f"{top}/*", "")),
-        ResultStore(top, Home(tmp_path), "run").check_writable,
+        store_at(top, "run").check_writable,
     ):
         with pytest.raises(BadInput, match=f"no credentials were found for the Azure storage account {FLAT}"):
             attempt()
@@ -302,11 +306,9 @@ def test_a_move_waits_for_its_copy_and_keeps_the_original_if_that_fails(signed_i
     assert place.get("b") == b"1"
 
 
-@pytest.mark.parametrize("tells_its_kind", [True, False])
-def test_real_folders_go_with_their_last_file(signed_in, tmp_path, tells_its_kind):
-    signed_in.tells_its_kind = tells_its_kind
+def test_real_folders_go_with_their_last_file(signed_in, store_at):
     container = signed_in.container(HIERARCHICAL)
-    store = ResultStore(f"{url_of(HIERARCHICAL, container)}/study/out", Home(tmp_path), "run", 1)
+    store = store_at(f"{url_of(HIERARCHICAL, container)}/study/out", "run", 1)
     store.check_writable()
     assert signed_in.names(HIERARCHICAL, container) == set()
 
@@ -327,9 +329,9 @@ def test_real_folders_go_with_their_last_file(signed_in, tmp_path, tells_its_kin
     assert [folder for folder in left - files if not any(name.startswith(folder) for name in files)] == []
 
 
-def test_an_empty_folder_that_a_job_left_is_a_real_one(signed_in, tmp_path):
+def test_an_empty_folder_that_a_job_left_is_a_real_one(signed_in, store_at):
     container = signed_in.container(HIERARCHICAL)
-    store = ResultStore(url_of(HIERARCHICAL, container), Home(tmp_path), "run")
+    store = store_at(url_of(HIERARCHICAL, container), "run")
 
     for fingerprint in ("one", "two"):
         deliver(store, "job", {"plots": None}, fingerprint)
@@ -339,13 +341,17 @@ def test_an_empty_folder_that_a_job_left_is_a_real_one(signed_in, tmp_path):
     assert store.verify("job") == []
 
 
-def test_pruning_removes_neither_a_file_nor_the_container(signed_in):
+@pytest.mark.parametrize("tells_its_kind", [True, False])
+def test_pruning_removes_an_empty_folder_and_neither_a_file_nor_the_container(signed_in, tells_its_kind):
+    signed_in.tells_its_kind = tells_its_kind
     container = signed_in.container(HIERARCHICAL)
     place = open_destination(url_of(HIERARCHICAL, container))
     place.prune([""])
     place.put("mine", b"")
+    place.put("emptied/a", b"")
+    place.remove("emptied/a")
 
-    place.prune(["mine"])
+    place.prune(["mine", "emptied"])
 
     assert signed_in.names(HIERARCHICAL, container) == {"mine"}
 

@@ -10,6 +10,7 @@ import http.client
 import itertools
 import json
 import os
+import re
 import threading
 from contextlib import ExitStack, closing, contextmanager
 from datetime import UTC, datetime, timedelta
@@ -26,6 +27,10 @@ from tests.testbed.azure_batch.faults import Refusal
 
 FLAT, OTHER, HIERARCHICAL = "archive", storage.ACCOUNT, "lake"
 SUFFIX = ".blob.core.windows.net"
+
+_AZURE = re.compile(r".*\.core\..*|169\.254\..*")
+_aiohttp_request = aiohttp.ClientSession.request
+_running = []
 
 
 class Request(NamedTuple):
@@ -63,26 +68,14 @@ class Accounts(ThreadingHTTPServer):
         self.copy_statuses = []
         """What the next replies that tell of a copy say of it, in place of "success"."""
 
-    def route(self, monkeypatch):
-        """Leave this process no credentials, and have it reach the accounts here and no other host."""
+    def sign_out(self, monkeypatch):
+        """Leave this process no credentials, and nowhere but here to look for any."""
         for name in [name for name in os.environ if name.startswith("AZURE_")]:
             monkeypatch.delenv(name)
         monkeypatch.setenv("AZURE_TOKEN_CREDENTIALS", "prod")
         # The path is new each time, so no test inherits another's connections.
         identity = f"http://127.0.0.1:{self.server_port}/{next(self._numbers)}"
         monkeypatch.setenv("AZURE_POD_IDENTITY_AUTHORITY_HOST", identity)
-        request = aiohttp.ClientSession.request
-
-        def on_loopback(session, method, url, **options):
-            parts = urlsplit(str(url))
-            if parts.hostname != "127.0.0.1":
-                assert parts.hostname.endswith(SUFFIX), f"{parts.hostname} is not in the testbed"
-                options["headers"] = {**options["headers"], "Host": parts.hostname}
-                here = parts._replace(scheme="http", netloc=f"127.0.0.1:{self.server_port}")
-                url = URL(here.geturl(), encoded=True)
-            return request(session, method, url, **options)
-
-        monkeypatch.setattr(aiohttp.ClientSession, "request", on_loopback)
 
     def container(self, *accounts, public=None):
         """The name of a new container in each of these accounts."""
@@ -205,8 +198,22 @@ class _Exchange(BaseHTTPRequestHandler):
             self.wfile.write(body)
 
 
+def _on_loopback(session, method, url, **options):
+    """Send an account's requests to the front, and refuse any other that is meant for Azure."""
+    parts = urlsplit(str(url))
+    if _AZURE.fullmatch(parts.hostname or ""):
+        assert _running, f"{parts.hostname} was asked for after the testbed had stopped"
+        assert parts.hostname.endswith(SUFFIX), f"{parts.hostname} is not in the testbed"
+        options["headers"] = {**options["headers"], "Host": parts.hostname}
+        here = parts._replace(scheme="http", netloc=f"127.0.0.1:{_running[-1].server_port}")
+        url = URL(here.geturl(), encoded=True)
+    return _aiohttp_request(session, method, url, **options)
+
+
 @contextmanager
 def start(folder):
+    # This is never undone: a test that fails may leave a thread that goes on refreshing a lease.
+    aiohttp.ClientSession.request = _on_loopback
     keys = {name: base64.b64encode(os.urandom(32)).decode() for name in (FLAT, OTHER, HIERARCHICAL)}
     with ExitStack() as stack:
         azurite = storage.start_azurite(folder, keys[OTHER], None, keys)
@@ -214,4 +221,6 @@ def start(folder):
         accounts = stack.enter_context(Accounts(azurite.port, keys))
         threading.Thread(target=accounts.serve_forever, args=(0.05,), daemon=True).start()
         stack.callback(accounts.shutdown)
+        _running.append(accounts)
+        stack.callback(_running.remove, accounts)
         yield accounts

@@ -83,7 +83,8 @@ class Front:
         query = request.query
         if "skoid" not in query:
             return request.raw_path
-        query = {**query, "resource": "/".join(["/blob", *request.path.split("/")[1:3]])}
+        named = request.path.split("/")[1 : None if query["sr"] == "b" else 3]
+        query = {**query, "resource": "/".join(["/blob", *named])}
         for key in self._delegation_keys:
             if _sign(key, query, _DELEGATED) == query["sig"]:
                 older = quote(_sign(key, query, _DELEGATED.replace("srh srq ", "")), safe="")
