@@ -36,7 +36,8 @@ class Speed:
         then, before = self._readings[0]
         if total == before:
             self._rest(now, total)
-        if self._moves < 3 or total - self._start < LONG_BYTES:
+        # A rate that dwindled once all was moved would look like a link that is failing.
+        if self._moves < 3 or total - self._start < LONG_BYTES or total == self._readings[-3][1]:
             return None
         return (total - before) / (now - then)
 

@@ -26,7 +26,6 @@ LEAST_PAUSE, LONGEST_PAUSE = 0.5, 5.0
 """Between batches. Each rewrites the record of claims, so a large run must not have one for each job."""
 CANCEL_GRACE = 3.0
 """How long a cancelled run goes on publishing."""
-NOTED_PROBLEMS = 3
 
 
 @asynccontextmanager
@@ -61,7 +60,7 @@ class PublishQueue:
         self._waiting: deque[int] = deque()
         self._failed: dict[int, Problem] = {}
         """The jobs of batches that failed as a whole."""
-        self._noted: set[str] = set()
+        self._has_noted = False
         self._publisher: Publisher | None = None
         self._worker: asyncio.Task[None] | None = None
         self._ending = self._loop.create_future()
@@ -106,7 +105,7 @@ class PublishQueue:
             except (OuthaulError, OSError) as error:
                 self._failed |= dict.fromkeys(batch, problems.failure(error))
             if not self._ending.done():
-                self._note_problems()
+                self._note_first_problem()
                 pause = min(LEAST_PAUSE + self._loop.time() - began, LONGEST_PAUSE)
                 await asyncio.wait([self._ending], timeout=pause)
 
@@ -122,15 +121,11 @@ class PublishQueue:
         found = [*self._failed.values(), *(self._publisher.all_problems() if self._publisher else ())]
         return sorted(dict.fromkeys(found), key=lambda problem: not problem.fails)
 
-    def _note_problems(self) -> None:
-        """So that the user of a long run need not wait for its end to hear of them."""
-        if len(self._noted) < NOTED_PROBLEMS:
-            lasting = (one.text for one in self._problems() if one.fails and not one.may_pass)
-            for text in [text for text in lasting if text not in self._noted][
-                : NOTED_PROBLEMS - len(self._noted)
-            ]:
-                self._noted.add(text)
-                self._run.handle.note(text)
+    def _note_first_problem(self) -> None:
+        """So that the user of a long run need not wait for its end to hear that something is wrong."""
+        if not self._has_noted and (lasting := [p for p in self._problems() if p.fails and not p.may_pass]):
+            self._has_noted = True
+            self._run.handle.note(lasting[0].text)
 
     async def finish(self, outcome: RunState) -> RunState:
         """Publish what is left, and try once more what failed. Return the run's outcome in that light."""

@@ -52,9 +52,9 @@ def rates(*totals):
 
 
 def test_a_long_transfer_has_a_rate_that_leaves_out_the_rest_before_it():
-    found = rates(0, 0, 0, 10, 20, 30, 40, 40, 40, 40, 40, 40)
+    found = rates(0, 0, 0, 10, 20, 30, 40, 40, 40, 50)
     assert found[:7] == [None] * 5 + [10 * MB] * 2
-    assert found[-1] is None
+    assert found[-2:] == [None, 6 * MB]
 
 
 def test_a_short_transfer_and_a_trickle_have_no_rate():
