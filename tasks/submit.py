@@ -15,7 +15,7 @@ from outhaul.engine.waiting import now
 from outhaul.errors import OuthaulError, describe
 from outhaul.planning.jobs import PreparedJob
 from outhaul.records import AttemptSpec, Ended, JobSpec, Source
-from outhaul.storage.errors import DestinationError, SourceError
+from outhaul.storage.errors import DestinationError, Outage, SourceError
 from outhaul.storage.inputs import merge_sources
 from outhaul.storage.locations import redact
 from outhaul.storage.results import ResultStore
@@ -69,7 +69,8 @@ async def _send(run: Controller, machine: MachineSession, attempts: Sequence[Att
     else:
         for attempt in attempts:
             if attempt.id in refused:
-                _refuse(run, attempt, refused[attempt.id])
+                reason = refused[attempt.id]
+                _refuse(run, attempt, reason, may_pass=isinstance(reason, Outage))
 
 
 async def _specs(run: Controller, machine: MachineSession, attempts: Sequence[Attempt]) -> list[AttemptSpec]:

@@ -192,7 +192,8 @@ class Site(ABC):
         """Send the inputs that the site lacks, and queue the attempts. Sent twice, an attempt starts once.
 
         It waits out an outage. It returns the attempts that were not sent, and never will be, because an
-        input could not be read or stored, each with its reason. After a `SiteError`, any may have arrived.
+        input could not be read or stored, each with its reason. A reason that is an `Outage` pauses the job.
+        After a `SiteError`, any may have arrived.
         """
 
     @abstractmethod

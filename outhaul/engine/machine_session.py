@@ -21,6 +21,8 @@ from outhaul.values import Verb
 T = TypeVar("T")
 
 TRIFLING_COPY_SECONDS = 0.02
+MOST_LARGE_DELIVERIES = 16
+"""At once from one machine. A Batch pool is one machine, and each of its nodes has a link of its own."""
 
 
 class Retired(Exception):
@@ -64,7 +66,8 @@ class MachineSession:
         self.fetches = 0
         """Calls for files that are under way, and that its retirement cuts short."""
         # Large results have turns of their own, so that they never keep small ones waiting.
-        self.small_turns, self.large_turns = asyncio.Semaphore(2), asyncio.Semaphore(2)
+        self.small_turns = asyncio.Semaphore(2)
+        self.large_turns = asyncio.Semaphore(min(2 * record.offer.nodes, MOST_LARGE_DELIVERIES))
         self.snapshots: dict[int, int] = {}
         """The number of each attempt's latest snapshot that is home."""
         self._calls: set[asyncio.Future[Any]] = set()

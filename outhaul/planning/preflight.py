@@ -16,7 +16,7 @@ from outhaul.planning.on_target import find_on_hosts
 from outhaul.planning.publish_check import check_publish
 from outhaul.planning.published import find_published, with_folders
 from outhaul.planning.targets import BlockStore, choose_target, find_secrets, require_secrets
-from outhaul.planning.transfer import check_transfer
+from outhaul.planning.transfer import check_transfer, try_direct_upload
 from outhaul.records import Input, JobSpec, Notice, Resources, Shape, Source
 from outhaul.runner.search import Match
 from outhaul.spec.files import results_on_disk
@@ -123,6 +123,7 @@ class Preflight:
         store = ResultStore(preflight.results, home, run)
         try:
             store.check_writable()
+            await try_direct_upload(target, store)
             if plan.unselected:
                 stored = {folder for step in plan.steps for folder in store.folders(step.name)}
                 preflight.unclaimed = sorted(

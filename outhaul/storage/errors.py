@@ -11,6 +11,18 @@ class SourceError(OuthaulError):
     """An input cannot be read, is not what it was when the run started, or clashes with another."""
 
 
+class SourceOutage(SourceError):
+    """The object store that has an input does not answer, and may later."""
+
+
+class Outage(str):
+    """Why an input could not be had, where that may pass. Its job is paused, and does not fail."""
+
+
+def input_failure(error: Exception) -> str:
+    return Outage(describe(error)) if isinstance(error, SourceOutage) else describe(error)
+
+
 class Changed(OSError):
     """A stored file is not the version that was asked for, or that its first bytes came from."""
 

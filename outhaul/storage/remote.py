@@ -57,7 +57,7 @@ def connect(url: str) -> tuple[Any, str]:
         ) from None
 
 
-def _may_pass(error: Exception) -> bool:
+def may_pass(error: Exception) -> bool:
     """Whether the same request could succeed a moment later."""
     if status := http_status(error):
         return status >= 500 or status in (408, 429)
@@ -81,7 +81,7 @@ def request(filesystem: Any, method: str, *arguments: object, **options: object)
         with turn(filesystem):
             return getattr(filesystem, method)(*arguments, **options)
 
-    return retry_blocking(call, backoff(RETRY_WAITS), _may_pass)
+    return retry_blocking(call, backoff(RETRY_WAITS), may_pass)
 
 
 def _entry(info: Mapping[str, Any]) -> Entry:
@@ -192,7 +192,7 @@ def _stream(filesystem: Any, path: str, offset: int) -> Iterator[bytes]:
             chunks = _chunks(filesystem, path, offset)
             raise
 
-    while chunk := retry_blocking(next_chunk, backoff(RETRY_WAITS), _may_pass):
+    while chunk := retry_blocking(next_chunk, backoff(RETRY_WAITS), may_pass):
         offset += len(chunk)
         yield chunk
 

@@ -7,7 +7,8 @@ from collections.abc import Iterable, Iterator
 
 from outhaul.records import Source
 from outhaul.storage import remote
-from outhaul.storage.errors import Changed, SourceError, cause
+from outhaul.storage.direct import is_in_bucket
+from outhaul.storage.errors import Changed, SourceError, SourceOutage, cause
 from outhaul.storage.locations import local_path, redact
 
 
@@ -39,7 +40,8 @@ def read_source(source: Source) -> Iterator[bytes]:
     except Changed:
         raise changed from None
     except Exception as error:
-        raise SourceError(f"cannot read the input {redact(source.url)}: {cause(error)}") from None
+        kind = SourceOutage if is_in_bucket(source.url) and remote.may_pass(error) else SourceError
+        raise kind(f"cannot read the input {redact(source.url)}: {cause(error)}") from None
     if size != source.size or not (source.version or digest.hexdigest() == source.key):
         raise changed
     if held:

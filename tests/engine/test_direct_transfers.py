@@ -123,11 +123,12 @@ def test_an_outage_of_the_store_holds_the_host_and_loses_nothing(study, ssh_s3, 
     assert [job.attempts for job in run.jobs] == [1, 1]
 
 
-def test_an_outage_of_an_inputs_store_pauses_its_job(study, ssh_s3):
+@pytest.mark.parametrize("transfer", ["direct", "relay"])
+def test_an_outage_of_an_inputs_store_pauses_its_job(study, ssh_s3, quick_retries, transfer):
     store, url = ssh_s3.store, ssh_s3.url
     store.put(f"{url}/in", DATA)
     with store.fault(lambda r: r.method == "GET" and r.path.endswith("/in"), Answer(503), times=None):
-        assert study.run(pipeline(url, ssh_s3.target, transfer="direct")).state == "paused"
+        assert study.run(pipeline(url, ssh_s3.target, transfer=transfer)).state == "paused"
     assert_right(study.resume(), lambda name: store.get(f"{url}/results/{name}"))
 
 

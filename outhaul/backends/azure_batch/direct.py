@@ -16,10 +16,9 @@ from outhaul.runner.azure_batch import protocol as layout
 from outhaul.runner.transfers import NO_ANSWER
 from outhaul.runner.wire import to_json
 from outhaul.storage.direct.base import CannotSign
-from outhaul.storage.direct.inputs import by_bucket, refusal, sign
+from outhaul.storage.direct.inputs import by_bucket, not_direct, refusal, sign
 from outhaul.storage.direct.route import OutOfReach, obstacle_of, read_problems
-from outhaul.storage.errors import cause
-from outhaul.storage.locations import redact
+from outhaul.storage.errors import Outage, cause
 
 SMALL = 4 << 20
 """An exchange with a task takes seconds, in which the controller could carry this much itself."""
@@ -74,11 +73,15 @@ class Direct:
                 signed |= {download.key: (store, download) for download in downloads}
                 self._signed |= {source.key: (store, source) for source in group}
         barred = (source.key for source in sources if source.key in self._barred)
-        return signed, {key: self._barred[key] for key in barred if route.is_required}
+        problems = {key: self._barred[key] for key in barred if route.is_required}
+        # The jobs are paused, and a resume tries again.
+        for key in [key for key, problem in problems.items() if isinstance(problem, Outage)]:
+            del self._barred[key]
+        return signed, problems
 
     def _bar(self, store: str, source: Source, obstacle: str, *, is_lasting: bool) -> None:
         assert self.route
-        self._barred[source.key] = f"cannot read the input {redact(source.url)} directly, as {obstacle}"
+        self._barred[source.key] = not_direct(source, obstacle)
         if self.route.is_required:
             return
         if is_lasting and not self.route.verdict("inputs", store):

@@ -12,7 +12,7 @@ from outhaul.backends.azure_batch.direct import Direct
 from outhaul.backends.base import Context, SetupFailed
 from outhaul.records import AttemptSpec, Source
 from outhaul.runner.azure_batch import protocol as layout
-from outhaul.storage.errors import SourceError
+from outhaul.storage.errors import SourceError, input_failure
 from outhaul.storage.sources import measure, read_file, read_source
 from outhaul.values import PackedPlugin
 
@@ -85,7 +85,7 @@ class Staging:
             try:
                 staged.stored[source.key] = await self._upload_once(source)
             except SourceError as error:
-                problems[source.key] = str(error)
+                problems[source.key] = input_failure(error)
 
         if small:
             await asyncio.to_thread(read_small)

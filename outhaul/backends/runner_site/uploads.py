@@ -7,12 +7,11 @@ from functools import partial
 
 from outhaul.backends.runner_site.dialer import Line
 from outhaul.backends.runner_site.helper_pool import Declined, HelperPool, answer
-from outhaul.errors import describe
 from outhaul.records import Source
 from outhaul.runner import wire
 from outhaul.storage.direct.inputs import download_directly
 from outhaul.storage.direct.route import Route
-from outhaul.storage.errors import SourceError
+from outhaul.storage.errors import SourceError, input_failure
 from outhaul.storage.read_ahead import read_ahead
 from outhaul.storage.sources import read_file
 from outhaul.traffic import Traffic
@@ -117,7 +116,7 @@ def _encode(contents: Contents, problems: dict[str, str]) -> Iterator[tuple[byte
                     yield wire.CHUNK.pack(len(chunk)), 0
                     yield chunk, len(chunk)
         except (SourceError, OSError) as error:
-            problems[key] = describe(error)
+            problems[key] = input_failure(error)
         yield wire.CHUNK.pack(0) + wire.frame(None if key in problems else digest.hexdigest()), 0
 
 

@@ -11,7 +11,7 @@ from outhaul.storage.direct import find_bucket, is_in_bucket
 from outhaul.storage.direct import route as routes
 from outhaul.storage.direct.base import LIFETIME, CannotSign
 from outhaul.storage.direct.route import Route, obstacle_of, read_problems
-from outhaul.storage.errors import cause
+from outhaul.storage.errors import Outage, cause
 from outhaul.storage.locations import redact
 
 
@@ -44,6 +44,11 @@ def refusal(source: Source, problem: Problem) -> str | None:
     return None
 
 
+def not_direct(source: Source, obstacle: str) -> str:
+    reason = f"cannot read the input {redact(source.url)} directly, as {obstacle}"
+    return Outage(reason) if isinstance(obstacle, Outage) else reason
+
+
 async def download_directly(sources: Sequence[Source], route: Route) -> dict[str, str | None]:
     """For the keys that have been dealt with, None or the reason for a failure. The rest are to be sent."""
     outcomes: dict[str, str | None] = {}
@@ -53,8 +58,7 @@ async def download_directly(sources: Sequence[Source], route: Route) -> dict[str
         obstacle = await _download(store, group, route, outcomes)
         if obstacle and route.is_required:
             for source in group:
-                reason = f"cannot read the input {redact(source.url)} directly, as {obstacle}"
-                outcomes.setdefault(source.key, reason)
+                outcomes.setdefault(source.key, not_direct(source, obstacle))
         elif obstacle and route.verdict("inputs", store) is not False:
             route.fall_back("inputs", obstacle)
     return outcomes

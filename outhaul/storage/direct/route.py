@@ -6,6 +6,7 @@ from typing import Any, Literal, Protocol
 
 from outhaul.errors import OuthaulError
 from outhaul.runner.transfers import NO_ANSWER, ON_MACHINE, Problem
+from outhaul.storage.errors import Outage
 
 SMALL = 64 << 10
 """Up to this many bytes, a file is hardly larger than the requests that would arrange its transfer."""
@@ -72,10 +73,11 @@ def _words(text: object) -> str:
 def obstacle_of(problems: Sequence[Problem | None]) -> str:
     status, text, _ = next(filter(None, problems))
     if status == NO_ANSWER:
-        return f"the machine cannot reach the store ({text})"
+        return Outage(f"the machine cannot reach the store ({text})")
     if status == ON_MACHINE:
         return f"of a fault on the machine ({text})"
-    return f"the store answers the machine with {text}" if status >= 300 else text
+    words = f"the store answers the machine with {text}" if status >= 300 else text
+    return Outage(words) if any(map(is_outage, problems)) else words
 
 
 def is_outage(problem: Problem | None) -> bool:
