@@ -54,7 +54,11 @@ class Model:
                 "command": "echo {{sample}} {{depth}} $(cat data) > made; : {{quiet}}",
                 "outputs": [{"path": "made", "temp": self.temp}],
             },
-            "use": {"each": "make", "command": "echo {{dose}} $(cat made) > used", "outputs": [{"path": "used", "temp": self.temp}]},
+            "use": {
+                "each": "make",
+                "command": "echo {{dose}} $(cat made) > used",
+                "outputs": [{"path": "used", "temp": self.temp}],
+            },
             "plot": {
                 "needs": ["use"],
                 "command": "(echo {{title}}; cat needs/use/*/used) > out",
@@ -111,7 +115,9 @@ def outputs(results, jobs):
     ("seed", "temp"),
     [(0, False), *(pytest.param(seed, seed >= 6, marks=pytest.mark.slow) for seed in range(1, 10))],
 )
-def test_exactly_the_affected_jobs_run_as_the_dry_run_said_and_the_results_are_a_fresh_runs(study, seed, temp):
+def test_exactly_the_affected_jobs_run_as_the_dry_run_said_and_the_results_are_a_fresh_runs(
+    study, seed, temp
+):
     model, stored = Model(random.Random(seed), temp), {}
     for _ in range(EDITS_IN_A_HISTORY + 1):
         model.write(study)

@@ -48,7 +48,9 @@ def forecast(study, spec):
 def test_a_temp_output_goes_during_the_run_and_its_result_still_stands(study):
     spec = chain(study)
     gone = f"timeout 60 sh -c 'while test -e {study.results}/a/a; do sleep 0.02; done'"
-    spec["steps"]["c"]["command"] = f"{gone} && test -e {study.results}/b/b && {spec['steps']['c']['command']}"
+    spec["steps"]["c"]["command"] = (
+        f"{gone} && test -e {study.results}/b/b && {spec['steps']['c']['command']}"
+    )
 
     assert study.ran(spec) == ["a", "b", "c"]
 

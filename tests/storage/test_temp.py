@@ -58,7 +58,9 @@ def test_an_edited_file_is_not_deleted_nor_one_put_in_a_removed_ones_place(store
     place.put("job/b", b"8")
     remove_temp(store, {"job": spec(["a", "b"])})
 
-    assert [remark.detail for remark in remarks] == ["the temp output a has been edited, so it is not removed"]
+    assert [remark.detail for remark in remarks] == [
+        "the temp output a has been edited, so it is not removed"
+    ]
     assert (place.get("job/a"), place.get("job/b")) == (b"9", b"8")
 
 
