@@ -67,6 +67,44 @@ GUARDS = {
         "if _take(descriptor) or True:",
         "tests/ledger/test_locks.py::test_a_run_has_one_controller_at_a_time",
     ),
+    "store-trial": Guard(
+        "outhaul/storage/direct/outputs.py",
+        "if wrong is None or held.keys() != {1}:",
+        "if False:",
+        "tests/storage/test_direct.py::test_auto_relays_and_says_why",
+    ),
+    "list-of-parts": Guard(
+        "outhaul/storage/direct/outputs.py",
+        "or (tags_are_md5 and held[number].tag != base64.b64decode(md5).hex())",
+        "",
+        "tests/storage/test_direct.py::"
+        "test_a_flipped_byte_that_the_store_lets_pass_shows_in_its_list_of_parts",
+    ),
+    "parts-left": Guard(
+        "outhaul/storage/results.py",
+        "self._uploads.abandon_all()",
+        "pass",
+        "tests/storage/test_direct.py::test_the_next_controller_goes_on_with_the_parts_or_removes_them",
+    ),
+    "direct-download": Guard(
+        "outhaul/runner/transfers.py",
+        "if not intact:",
+        "if False:",
+        "tests/storage/test_direct.py::test_a_byte_that_flips_in_a_download_is_found",
+    ),
+    "temp-rule": Guard(
+        "outhaul/core/temp_rule.py",
+        " and all(map(has_succeeded, gates_behind(job)))",
+        "",
+        "tests/simulation/test_temp_histories.py::"
+        "test_a_crash_at_any_point_never_removes_a_temp_output_that_a_job_still_needs",
+    ),
+    "shared-input": Guard(
+        "outhaul/runner/ending.py",
+        "changed = inputs.changed(quick=quick) if inputs else None",
+        "changed = None",
+        "tests/runner/test_sharing.py::test_a_job_that_changes_a_shared_input_fails_and_says_so",
+    ),
 }
 
 
