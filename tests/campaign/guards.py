@@ -88,8 +88,8 @@ GUARDS = {
     ),
     "direct-download": Guard(
         "outhaul/runner/transfers.py",
-        "if not intact:",
-        "if False:",
+        "intact = _is_intact(descriptor, download, record)",
+        "intact = True",
         "tests/storage/test_direct.py::test_a_byte_that_flips_in_a_download_is_found",
     ),
     "temp-rule": Guard(
