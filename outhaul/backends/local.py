@@ -19,6 +19,7 @@ from outhaul.errors import BadInput
 from outhaul.records import AttemptSpec, Shape
 from outhaul.runner import machine as this_machine
 from outhaul.runner.layout import Layout, names_in
+from outhaul.spec.targets import Target
 from outhaul.spec.targets.local import LocalTarget
 from outhaul.values import FileRef, Offer
 
@@ -138,24 +139,26 @@ class LocalSite(RunnerSite):
 
 
 class LocalBackend(Backend):
-    def __init__(self, target: LocalTarget, context: Context) -> None:
+    def __init__(self, target: Target, context: Context) -> None:
         self._target = target
+        # A kind from another package may build on this class, with settings of its own.
+        workdir = target.workdir if isinstance(target, LocalTarget) else None
+        self._workdir = workdir.expanduser() if workdir else None
         self._context = context
         self._environment = dict(context.environment or os.environ)
 
     async def list_offers(self) -> Sequence[Offer]:
-        if self._target.workdir:
-            await asyncio.to_thread(_check_workdir, self._target.workdir.expanduser())
+        if self._workdir:
+            await asyncio.to_thread(_check_workdir, self._workdir)
         gpus = await asyncio.to_thread(this_machine.gpus, self._environment)
         shape = Shape(self._target.slots or this_machine.cores(), this_machine.memory(), len(gpus))
-        disk = this_machine.disk(str(self._target.workdir or self._context.home.path / "machine"))
+        disk = this_machine.disk(str(self._workdir or self._context.home.path / "machine"))
         return [Offer("local", shape, static=True, disk=disk or None)]
 
     def site(
         self, machine: str, offer: Offer, record: Mapping[str, Any], save: Callable[[dict[str, Any]], None]
     ) -> Site:
-        workdir = self._target.workdir
-        root = workdir.expanduser() if workdir else self._context.home.folder("machine")
+        root = self._workdir or self._context.home.folder("machine")
         return LocalSite(self._context, machine, str(root), offer.shape.cores, self._environment)
 
 
