@@ -1,3 +1,4 @@
+from itertools import count, islice
 from random import Random
 
 import pytest
@@ -12,7 +13,7 @@ from tests.simulation.history import play, scratch_ledger
 from tests.simulation.scenario import CHANCES, draw
 
 FEWEST_HISTORIES = 600
-SEEDS = range(3000)
+MOST_HISTORIES = 3000
 RARE = (
     "late result accepted", "end beat a cancel", "loss cap reached", "budget reached and kept", "job frozen",
     "resumed from a checkpoint", "target given up", "down --discard", "VM powered itself off",
@@ -26,10 +27,9 @@ def ledger():
 
 
 def histories(ledger, suits=lambda scenario: True):
-    for seed in SEEDS:
+    for seed in islice((seed for seed in count() if suits(draw(Random(seed)))), MOST_HISTORIES):
         try:
-            if suits(draw(Random(seed))):
-                yield play(ledger, seed)
+            yield play(ledger, seed)
         except Exception as error:
             error.add_note(f"To replay it: python -m tests.simulation --seed {seed} --verbose")
             raise
