@@ -1,3 +1,4 @@
+import math
 import os
 import socket
 
@@ -24,3 +25,13 @@ pytest_plugins = [
     "tests.testbed.prefect_fixtures",
     "tests.testbed.s3_fixtures",
 ]
+
+
+def pytest_configure():
+    """On a busy machine this process can stall for seconds, which a site in it would take for a sleep.
+
+    The tests of real sleeps start processes of their own.
+    """
+    from outhaul import clock
+
+    clock.SHORTEST_SLEEP = math.inf
