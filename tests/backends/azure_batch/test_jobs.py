@@ -173,7 +173,8 @@ async def test_snapshots_and_a_checkpoint_come_through_storage_and_old_snapshots
         snapshot = controller.of(Snapshot)[-1]
         assert (await controller.files(snapshot))["state"] == f"{snapshot.number}\n".encode()
         assert end.outcome == "checkpointed"
-        assert int((await controller.files(end))["state"]) > snapshot.number
+        # A pause that comes while a snapshot is being saved makes that snapshot the checkpoint.
+        assert int((await controller.files(end))["state"]) in (snapshot.number, snapshot.number + 1)
         await eventually(lambda: len(lab.blobs("files/")) == 3)
 
 
