@@ -17,7 +17,7 @@ pytestmark = pytest.mark.slow
 
 COUNTER = (
     "trap 'echo $n > state; exit 85' TERM; n=$(cat state 2>/dev/null || echo 0); n=$((n + 1)); echo run $n;"
-    "while :; do sleep 0.05; done"
+    "echo $n >> {shared}/starts; while :; do sleep 0.05; done"
 )
 
 
@@ -166,15 +166,18 @@ async def test_a_frozen_job_keeps_its_node_through_a_hold_and_thaws_under_the_ne
 
 async def test_snapshots_and_a_checkpoint_come_through_storage_and_old_snapshots_go(lab):
     async with lab.controller() as controller:
-        await controller.start(make_spec(1, COUNTER, checkpoint=Checkpoint(("state",), every=0.3)))
+        command = COUNTER.format(shared=lab.shared)
+        await controller.start(make_spec(1, command, checkpoint=Checkpoint(("state",), every=0.3)))
         await controller.until(lambda: len(controller.of(Snapshot)) >= 4, "snapshots")
         controller.site.signal([1], "pause")
         (end,) = await controller.ends(1)
         snapshot = controller.of(Snapshot)[-1]
         assert (await controller.files(snapshot))["state"] == f"{snapshot.number}\n".encode()
         assert end.outcome == "checkpointed"
+        state = int((await controller.files(end))["state"])
         # A pause that comes while a snapshot is being saved makes that snapshot the checkpoint.
-        assert int((await controller.files(end))["state"]) in (snapshot.number, snapshot.number + 1)
+        assert state in (snapshot.number, snapshot.number + 1)
+        assert state >= lab.starts()[-1], "the checkpoint is older than the job's last start"
         await eventually(lambda: len(lab.blobs("files/")) == 3)
 
 
