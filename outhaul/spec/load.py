@@ -20,7 +20,7 @@ from outhaul.spec.plugins import find_plugins, register
 from outhaul.spec.selection import select
 from outhaul.spec.software import find_software, names_software
 from outhaul.spec.steps import Graph, StepDraft, check_size, in_order
-from outhaul.spec.table import read_table
+from outhaul.spec.table import table_axis
 from outhaul.spec.target import load_target, resolve_target
 from outhaul.spec.template import Row
 from outhaul.spec.tree import Place
@@ -205,8 +205,9 @@ def _add_parameters(
         if keys.table:
             place = str(draft.place.at("table"))
             wanted = used[draft.name].difference(draft.parameters, keys.sweep, RESERVED)
-            path = with_constants(keys.table.path, draft.constants, place)
-            draft.cross(read_table(path, keys.table.sheet, folder, wanted, spellings, notes, place))
+            draft.cross(
+                table_axis(keys.table, draft.constants, folder, produced, wanted, spellings, notes, place)
+            )
         for name, given in keys.sweep.items():
             place = str(draft.place.at("sweep", name))
             check_parameter(name, place)

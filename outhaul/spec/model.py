@@ -1,24 +1,26 @@
 """The job file as typed objects. Public: `outhaul.run` takes a `JobFile` wherever it takes a path."""
 
 import os
-from collections.abc import Callable, Iterable, Mapping
-from datetime import date, time, timedelta
+from collections.abc import Mapping
 from difflib import get_close_matches
-from numbers import Number
 from typing import Annotated, Any, Literal
 
-from pydantic import (
-    BaseModel,
-    BeforeValidator,
-    ConfigDict,
-    Field,
-    PlainSerializer,
-    PlainValidator,
-    model_validator,
-)
+from pydantic import BaseModel, BeforeValidator, Field, PlainSerializer, PlainValidator, model_validator
 
-from outhaul.spec import limits
-from outhaul.spec.tree import UNUSABLE, Null
+from outhaul.spec.keys import (
+    Filled,
+    Part,
+    Several,
+    Text,
+    as_text,
+    filled,
+    is_many,
+    is_unset,
+    listed,
+    short_for,
+)
+from outhaul.spec.sweep_keys import AnySample, AnyValues, Glob, Sample
+from outhaul.spec.table_keys import AnyTable, Table
 
 __all__ = [
     "Checkpoint",
@@ -31,80 +33,16 @@ __all__ = [
     "Pip",
     "Plugin",
     "Resources",
+    "Sample",
     "Step",
     "Table",
 ]
 
 
-def _text(value: object) -> str:
-    if isinstance(value, bool):
-        return "true" if value else "false"
-    if isinstance(value, timedelta):
-        return f"{value.total_seconds():f}s"
-    if value is None:
-        raise ValueError('this has no value; give it one, or "" for empty text')
-    if not isinstance(value, str | Number | os.PathLike | date | time):
-        raise ValueError("this must be one value, not a list or a mapping; put quotes round it if it is text")
-    text = os.fspath(value) if isinstance(value, os.PathLike) else str(value)
-    if UNUSABLE.search(text):
-        raise ValueError("this holds a NUL or half of a character, which no command can be given; remove it")
-    return text
-
-
-def _filled(value: object) -> str:
-    if not (text := _text(value)).strip():
-        raise ValueError("this is empty; fill it in or remove it")
-    return text
-
-
-def _is_many(value: object) -> bool:
-    return isinstance(value, Iterable) and not isinstance(value, str | bytes | Mapping | BaseModel)
-
-
-def _is_unset(value: object) -> bool:
-    return value is None or isinstance(value, Null)
-
-
-def _listed(value: Any) -> list[Any]:
-    if isinstance(value, range) and value[limits.JOBS :]:
-        raise ValueError(f"this is over the limit of {limits.JOBS:,} jobs; split it into several runs")
-    if isinstance(value, set | frozenset):
-        return sorted(value, key=str)
-    return list(value) if _is_many(value) else [value]
-
-
-def _short_for(key: str) -> Callable[[Any], Any]:
-    return lambda value: value if isinstance(value, Mapping | BaseModel) else {key: value}
-
-
-_Scalar = str | float | bool
-Text = Annotated[str, BeforeValidator(_text, json_schema_input_type=_Scalar | None)]
-Filled = Annotated[str, BeforeValidator(_filled, json_schema_input_type=str | float)]
-Several = Annotated[list[Filled], BeforeValidator(_listed, json_schema_input_type=list[Filled] | Filled)]
-
-
-class _Part(BaseModel):
-    # Objects are checked again when they are run, because users change them after making them.
-    model_config = ConfigDict(
-        extra="forbid", populate_by_name=True, defer_build=True, revalidate_instances="always"
-    )
-
-    @model_validator(mode="before")
-    @classmethod
-    def _null_is_unset(cls, data: Any) -> Any:
-        if not isinstance(data, Mapping):
-            return data
-        return {
-            key: value
-            for key, value in data.items()
-            if not _is_unset(value) or (key not in cls.model_fields and f"{key}_" not in cls.model_fields)
-        }
-
-
 _SHARED = "Read-only, and not copied for each job. By default, as the step or the file says."
 
 
-class Input(_Part):
+class Input(Part):
     """Files that a job's folder starts with. In Python, the key `as` is `as_`."""
 
     path: Filled = Field(description="A file, folder, glob or URL.")
@@ -130,7 +68,7 @@ class Input(_Part):
         return self
 
 
-class Output(_Part):
+class Output(Part):
     """Something that a job leaves in its folder, to be brought home."""
 
     path: Filled = Field(description="A file, folder or glob in the job's folder.")
@@ -138,7 +76,7 @@ class Output(_Part):
     temp: bool = Field(default=False, description="Remove it once every job that needs it has succeeded.")
 
 
-class Need(_Part):
+class Need(Part):
     """A step whose matching jobs must end first."""
 
     step: Filled = Field(description="The step's name.")
@@ -150,7 +88,7 @@ class Need(_Part):
     shared: bool | None = Field(default=None, description=_SHARED)
 
 
-class Plugin(_Part):
+class Plugin(Part):
     """Software that is staged once on each machine."""
 
     source: Filled = Field(description="A folder, file, archive or URL.")
@@ -158,21 +96,21 @@ class Plugin(_Part):
     setup: Filled | None = Field(default=None, description="A command that runs once in the plugin's folder.")
 
 
-class Conda(_Part):
+class Conda(Part):
     """A conda environment."""
 
     packages: Several = Field(description="Packages such as samtools=1.21, or an environment.yml.")
     channels: Several = Field(default=[], description="By default, conda-forge and then bioconda.")
 
 
-class Pip(_Part):
+class Pip(Part):
     """Python packages."""
 
     packages: Several = Field(description="Requirements such as numpy>=2, or a requirements.txt.")
     python: Filled | None = Field(default=None, description='A version such as "3.12".')
 
 
-class Resources(_Part):
+class Resources(Part):
     """What one job may use."""
 
     cores: Filled = Field(default="1", description="Cores for each job.")
@@ -188,7 +126,7 @@ class Resources(_Part):
     disk: Filled | None = Field(default=None, description="The free disk that a job needs, such as 50GB.")
 
 
-class Checkpoint(_Part):
+class Checkpoint(Part):
     """How a job saves its state, so that it can be paused and moved."""
 
     paths: Several = Field(min_length=1, description="The files, folders or globs that hold the state.")
@@ -200,32 +138,11 @@ class Checkpoint(_Part):
     exit_code: Filled = Field(default="85", description="The exit code that says that the state was saved.")
 
 
-class Glob(_Part):
-    """Sweeps over files."""
-
-    glob: Filled = Field(description="A pattern such as in/**/*.mp4. End it with / to match folders.")
-
-
-class Table(_Part):
-    """A file whose rows give parameters."""
-
-    path: Filled = Field(description="A CSV, TSV or xlsx file, or its URL.")
-    sheet: Filled | None = Field(default=None, description="The sheet, if several could be the table.")
-
-
-def _axis(value: Any) -> Any:
-    if isinstance(value, Glob):
-        return value
-    if isinstance(value, Mapping):
-        return Glob.model_validate(value)
-    return [_text(item) for item in _listed(value)] if _is_many(value) else _filled(value)
-
-
 def _command(value: Any) -> str | list[str]:
-    if not _is_many(value):
-        return _filled(value)
-    words = [_text(word) for word in value]
-    _filled(words[0] if words else "")
+    if not is_many(value):
+        return filled(value)
+    words = [as_text(word) for word in value]
+    filled(words[0] if words else "")
     return words
 
 
@@ -240,12 +157,12 @@ def _is_switch(value: object) -> bool:
 def _is_long_form(entry: Mapping[Any, Any]) -> bool:
     """The other kind of mapping gives names to files, and any of these keys is also a good name."""
     if any(
-        (_is_switch(value) or _is_many(value)) and get_close_matches(str(key).lower(), _INPUT_KEYS[3:])
+        (_is_switch(value) or is_many(value)) and get_close_matches(str(key).lower(), _INPUT_KEYS[3:])
         for key, value in entry.items()
     ):
         return True
     names_a_file = any(
-        key not in _INPUT_KEYS or (key in _SWITCHES and not _is_unset(value)) for key, value in entry.items()
+        key not in _INPUT_KEYS or (key in _SWITCHES and not is_unset(value)) for key, value in entry.items()
     )
     return "path" in entry and len(entry) > 1 and not names_a_file
 
@@ -254,10 +171,10 @@ def _input(value: Any) -> str | dict[str, str] | Input:
     if isinstance(value, Input) or (isinstance(value, Mapping) and _is_long_form(value)):
         return Input.model_validate(value)
     if not isinstance(value, Mapping):
-        return _filled(value)
+        return filled(value)
     if value.keys() == {"name", "source"}:
         value = {value["name"]: value["source"]}
-    return {_filled(name): _filled(source) for name, source in value.items()}
+    return {filled(name): filled(source) for name, source in value.items()}
 
 
 def _target(value: Any) -> Any:
@@ -266,29 +183,25 @@ def _target(value: Any) -> Any:
     return value
 
 
-_Axis = Annotated[
-    str | list[str] | Glob, PlainValidator(_axis, json_schema_input_type=Filled | list[Text] | Glob)
-]
 _Command = Annotated[str | list[str], PlainValidator(_command, json_schema_input_type=str | list[Text])]
 _Input = Annotated[
     str | dict[str, str] | Input,
     PlainValidator(_input, json_schema_input_type=Filled | Input | dict[str, Filled]),
     PlainSerializer(lambda entry: entry, return_type=Any),
 ]
-_Output = Annotated[Output, BeforeValidator(_short_for("path"), json_schema_input_type=Filled | Output)]
-_Need = Annotated[Need, BeforeValidator(_short_for("step"), json_schema_input_type=Filled | Need)]
-_Plugin = Annotated[Plugin, BeforeValidator(_short_for("source"), json_schema_input_type=Filled | Plugin)]
-_Table = Annotated[Table, BeforeValidator(_short_for("path"), json_schema_input_type=Filled | Table)]
+_Output = Annotated[Output, BeforeValidator(short_for("path"), json_schema_input_type=Filled | Output)]
+_Need = Annotated[Need, BeforeValidator(short_for("step"), json_schema_input_type=Filled | Need)]
+_Plugin = Annotated[Plugin, BeforeValidator(short_for("source"), json_schema_input_type=Filled | Plugin)]
 _Conda = Annotated[
-    Conda, BeforeValidator(_short_for("packages"), json_schema_input_type=Filled | list[Filled] | Conda)
+    Conda, BeforeValidator(short_for("packages"), json_schema_input_type=Filled | list[Filled] | Conda)
 ]
 _Pip = Annotated[
-    Pip, BeforeValidator(_short_for("packages"), json_schema_input_type=Filled | list[Filled] | Pip)
+    Pip, BeforeValidator(short_for("packages"), json_schema_input_type=Filled | list[Filled] | Pip)
 ]
-_Inputs = Annotated[list[_Input], BeforeValidator(_listed, json_schema_input_type=list[_Input] | _Input)]
-_Outputs = Annotated[list[_Output], BeforeValidator(_listed, json_schema_input_type=list[_Output] | _Output)]
-_Needs = Annotated[list[_Need], BeforeValidator(_listed, json_schema_input_type=list[_Need] | _Need)]
-_Plugins = Annotated[list[_Plugin], BeforeValidator(_listed, json_schema_input_type=list[_Plugin] | _Plugin)]
+_Inputs = Annotated[list[_Input], BeforeValidator(listed, json_schema_input_type=list[_Input] | _Input)]
+_Outputs = Annotated[list[_Output], BeforeValidator(listed, json_schema_input_type=list[_Output] | _Output)]
+_Needs = Annotated[list[_Need], BeforeValidator(listed, json_schema_input_type=list[_Need] | _Need)]
+_Plugins = Annotated[list[_Plugin], BeforeValidator(listed, json_schema_input_type=list[_Plugin] | _Plugin)]
 _COMMAND = "A string for the shell, or a list to run with no shell."
 
 
@@ -298,19 +211,20 @@ FILE_WIDE = ("params", "plugins", "shared", *SOFTWARE)
 """The keys of a step that may also stand beside `steps`, for all of them."""
 
 
-class StepKeys(_Part):
+class StepKeys(Part):
     """What a step may say, and so what the top of a one-step file may say."""
 
     command: _Command | None = Field(default=None, description=_COMMAND)
     shell: Literal["bash", "sh"] = Field(default="bash", description="bash -e -o pipefail, or plain sh -c.")
     params: dict[Filled, Text] = Field(default={}, description="Constants. --set overrides one.")
-    sweep: dict[Filled, _Axis] = Field(
+    sweep: dict[Filled, AnyValues] = Field(
         default={},
-        description="One job for each combination. Give each name a list, a range (1..20) or {glob: ...}.",
+        description="One job for each combination. A name has a list, 1..20, {from, to, step} or {glob}.",
     )
-    table: _Table | None = Field(
-        default=None, description="A CSV, TSV or xlsx file. Each row gives parameters."
+    table: AnyTable | None = Field(
+        default=None, description="A CSV, TSV or xlsx file, a list of rows, or {match}. Each row is a job."
     )
+    sample: AnySample | None = Field(default=None, description="A repeatable draw from the combinations.")
     each: Filled | None = Field(
         default=None, description="A step. One job for each of its jobs, with its outputs."
     )

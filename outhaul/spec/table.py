@@ -5,16 +5,17 @@ import io
 import re
 import unicodedata
 from collections import Counter, deque
-from collections.abc import Collection, Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from itertools import chain, islice
 from typing import NamedTuple
 
 from outhaul.errors import BadInput
 from outhaul.spec import files, limits
-from outhaul.spec.axes import Axis
+from outhaul.spec.axes import Axis, Produced, with_constants
 from outhaul.spec.cell_warnings import cell_warnings
 from outhaul.spec.names import RESERVED, check_parameter, loose, show, suggest
+from outhaul.spec.table_keys import Table
 from outhaul.spec.template import Row
 from outhaul.spec.urls import redact
 
@@ -33,18 +34,33 @@ class _Header(NamedTuple):
     earliness: int
 
 
-def read_table(
-    path: str,
-    sheet: str | None,
+def table_axis(
+    given: Table,
+    constants: Mapping[str, str],
     folder: files.Folder,
+    produced: Produced,
     wanted: Collection[str],
     spellings: Collection[str],
     notes: list[str],
     place: str,
 ) -> Axis:
     """`wanted` are the columns that the step uses, and `spellings` every name in the job file."""
-    name = redact(path)
+    path = with_constants(given.path, constants, place)
     data = files.read(folder.resolve(path), "table", limits.TABLE_BYTES, place)
+    return parse_table(data, redact(path), given, wanted, spellings, notes, place)
+
+
+def parse_table(
+    data: bytes,
+    name: str,
+    given: Table,
+    wanted: Collection[str],
+    spellings: Collection[str],
+    notes: list[str],
+    place: str,
+) -> Axis:
+    """`name` is how messages call the file."""
+    sheet = given.sheet
     is_workbook = data.startswith(b"PK\x03\x04")
     if data.startswith(b"\x1f\x8b"):
         raise BadInput("this table is compressed", place=name, remedy="Unpack it first, with gunzip.")
