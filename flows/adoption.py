@@ -27,7 +27,7 @@ class Call:
         context = FlowRunContext.get()
         if context is not None and context.flow_run is not None:
             # Each attempt at a deployment's flow run has a working folder of its own.
-            arguments = repr(request).replace(os.getcwd(), ".").encode(errors="backslashreplace")
+            arguments = request.describe().replace(os.getcwd(), ".").encode(errors="backslashreplace")
             name = f"{context.flow_run.id}-{hashlib.sha256(arguments).hexdigest()[:16]}"
             with _counting:
                 _made[name, context.flow_run.run_count] += 1

@@ -140,7 +140,7 @@ class Reporter:
 
     def _say(self, say: Say) -> None:
         text = _printable(say.text)
-        self._log.warning("%s", text)
+        self._log.log(logging.WARNING if say.is_warning else logging.INFO, "%s", text)
         if say.topic:
             kind = say.topic.partition(".")[0] if say.subject else "run"
             self._emit(say.topic, kind, say.subject or self._handle.id, {"message": text})

@@ -15,6 +15,7 @@ if TYPE_CHECKING:
     from outhaul.spec.model import (
         Checkpoint,
         Conda,
+        Each,
         Input,
         JobFile,
         Need,
@@ -39,6 +40,7 @@ __all__ = [
     "BadInput",
     "Checkpoint",
     "Conda",
+    "Each",
     "Ec2Target",
     "Input",
     "JobFile",

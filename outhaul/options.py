@@ -10,12 +10,13 @@ if TYPE_CHECKING:
     from outhaul.spec.targets import Target
 
 Source: TypeAlias = "str | Path | Mapping[str, Any] | JobFile"
+AnyTarget: TypeAlias = "str | Path | Mapping[str, Any] | Target"
 
 
 class Options(TypedDict, total=False):
     """As the flags of `outhaul run`, with `params` for `--set`."""
 
-    target: "str | Path | Mapping[str, Any] | Target | None"
+    target: "AnyTarget | Sequence[AnyTarget] | None"
     slots: int | None
     max_machines: int | None
     results: str | Path | None
@@ -25,12 +26,20 @@ class Options(TypedDict, total=False):
     limit: int | None
     only: str | Sequence[str]
     where: Mapping[str, object]
+    jobs: str | Sequence[str]
+    rerun: str | Sequence[str]
+    local: bool
+    max_failures: int | None
     folder: str | Path | None
     """Where the relative paths of a dict or a `JobFile` start. By default, the working folder."""
 
 
 def _text(value: object) -> str:
     return str(value).lower() if isinstance(value, bool) else str(value)
+
+
+def _names(given: str | Sequence[str]) -> Sequence[str]:
+    return [given] if isinstance(given, str) else given
 
 
 def request_for(source: Source, options: Options) -> "Request":
@@ -40,7 +49,7 @@ def request_for(source: Source, options: Options) -> "Request":
         raise TypeError(
             f"unknown option {min(unknown)!r}; the options are {', '.join(Options.__annotations__)}"
         )
-    only, folder = options.get("only", ()), options.get("folder")
+    folder = options.get("folder")
     return Request(
         source,
         options.get("target"),
@@ -50,8 +59,12 @@ def request_for(source: Source, options: Options) -> "Request":
         {name: _text(value) for name, value in options.get("params", {}).items()},
         options.get("force", False),
         options.get("limit"),
-        [only] if isinstance(only, str) else only,
+        _names(options.get("only", ())),
         [(name, _text(value)) for name, value in options.get("where", {}).items()],
         None if folder is None else Path(folder).absolute(),
         options.get("upgrade", False),
+        _names(options.get("jobs", ())),
+        _names(options.get("rerun", ())),
+        options.get("local", False),
+        options.get("max_failures"),
     )

@@ -159,9 +159,13 @@ class JobSpec(NamedTuple):
     """The paths of those `outputs` that are removed once every job that needs them has succeeded."""
     publish: Optional[str] = None
     """The absolute path of a folder in which its outputs also appear."""
+    kept: Tuple[str, ...] = ()
+    """Globs of the outputs that stay whatever `temp` says, as other steps' jobs are made from them."""
+    picks: Tuple[str, ...] = ()
+    """For a job that was made from another's outputs, the files and folders among those that are its own."""
 
 
-IGNORED_FOR_REUSE = ("resources", "checkpoint", "limit_threads", "temp", "publish")
+IGNORED_FOR_REUSE = ("resources", "checkpoint", "limit_threads", "temp", "publish", "kept", "picks")
 """A change to any other field of `JobSpec` makes the job run again."""
 
 
@@ -201,6 +205,8 @@ class AttemptSpec(NamedTuple):
     """What `stage_plugin` returned for its image or environment."""
     least_time: float = 0.0
     """It is withdrawn if its machine has fewer seconds left than this when its turn comes."""
+    needs: Mapping[str, Tuple[str, ...]] = {}
+    """For each `OUTHAUL_NEEDS_` variable, the folders that its file lists."""
 
     @property
     def step(self) -> str:

@@ -1,6 +1,6 @@
 """Plain values that several parts hand to each other."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Literal, NamedTuple
 
 from outhaul.records import File, Platform, Shape
@@ -67,6 +67,13 @@ class Offer(NamedTuple):
     """With it, each machine has an offer of its own, with this name and a smaller `shape`."""
     walltime: float | None = None
     """How long a machine with `sizing` lasts."""
+    target: int = 0
+    """Which of the run's targets makes it. Outhaul sets this, and a back end need not."""
+
+    @property
+    def key(self) -> str:
+        """Names it among all of the run's offers."""
+        return f"{self.target} {self.name}" if self.target else self.name
 
     @property
     def shapes(self) -> tuple[Shape, ...]:
@@ -96,6 +103,15 @@ class StepSpec(NamedTuple):
     parameters: tuple[str, ...] = ()
     plugins: tuple[PackedPlugin, ...] = ()
     secrets: tuple[str, ...] = ()
+    targets: tuple[int, ...] = (0,)
+    """Those of the run's targets that its jobs may use, the first choice first."""
+    is_late: bool = False
+    """Its jobs are made at run time."""
+    publishes: bool = False
+
+    def params(self, stored: Sequence[str] | dict[str, str]) -> dict[str, str]:
+        """A job's, from the ledger. One that was made at run time has its own names."""
+        return stored if isinstance(stored, dict) else dict(zip(self.parameters, stored, strict=True))
 
 
 class FileRef(NamedTuple):

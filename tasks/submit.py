@@ -121,6 +121,7 @@ def _spec(
         longest_path=run.store.longest_path(job.id),
         disk=job.spec.resources.disk,
         keep_outputs=attempt.job.index in run.state.gates_of,
+        needs=job.needs_lists(run.jobs.listed_steps(attempt.job)) if job.upstream else {},
         **{name: getattr(job.spec, name) for name in _PASSED_ON},
     )
 

@@ -137,10 +137,14 @@ class Context:
     environment: Mapping[str, str] = field(default_factory=dict)
     """The environment of the command that started this controller, for local jobs."""
     plugins: Sequence[PackedPlugin] = ()
-    """Every plugin that the run may stage."""
+    """Every plugin that the run may stage on this target."""
     traffic: Traffic = field(default_factory=Traffic)
     transfer: Literal["auto", "direct", "relay"] = "relay"
     """Whether machines are to use an object store themselves."""
+    target: int = field(default=0, kw_only=True)
+    """Which of the run's targets this is. Two may share an account, so each must name things apart."""
+    engine: str | None = field(default=None, kw_only=True)
+    """The target's own setting."""
     said: set[str] = field(default_factory=set)
     """What one machine has said of its transfers, and no other need say again."""
     install_plans: dict[object, "asyncio.Future[InstallPlan]"] = field(default_factory=dict)
@@ -309,7 +313,7 @@ class Backend(ABC):
         """The site of a new or an earlier machine. `save`, on the loop, durably replaces its record."""
 
     async def release(self) -> None:  # noqa: B027
-        """Remove what the run's machines shared, once all are destroyed. Raises `SiteError`."""
+        """Remove what the run's machines shared, once those of every target are gone. Raises `SiteError`."""
 
     async def inventory(self, home: str) -> Sequence[Resource]:
         """Everything in the cloud that carries this home's id, in an order in which it can be removed."""

@@ -20,29 +20,48 @@ def show_forecast(forecast: Forecast) -> None:
         say(f"{plain(job)}  ({plain(reason)})")
         for line in plain(command if isinstance(command, str) else shlex.join(command)).splitlines():
             say(f"    {line}")
-    if more := total - reused - len(forecast.shown):
+    if more := total + forecast.unknown.total() - reused - len(forecast.shown):
         say(f"... and {count(more, 'more job')}")
     rows = []
     for step, reasons in forecast.reasons.items():
         why = [f"{number:,}: {reason}" for reason, number in reasons.most_common() if reason != REUSED]
-        runs = reasons.total() - reasons[REUSED]
-        rows.append((step, f"{runs:,}", f"{reasons[REUSED]:,}", "; ".join(why[:SHOWN_REASONS])))
+        runs = f"{reasons.total() - reasons[REUSED]:,}"
+        if forecast.unknown[step]:
+            runs = "?" if runs == "0" else f"{runs} + ?"
+            why.insert(0, "made during the run")
+        rows.append((step, runs, f"{reasons[REUSED]:,}", "; ".join(why[:SHOWN_REASONS])))
     say("\n" * bool(forecast.shown) + table(("STEP", "RUN", "REUSE", "WHY"), rows) + "\n")
     say(f"{total - reused:,} of {count(total, 'job')} would run, and {reused:,} would be reused.")
+    if forecast.unknown:
+        say(f"That leaves out the jobs of {', '.join(forecast.unknown)} that are made during the run.")
     _show_changes(forecast)
-    offers = [offer for offer in preflight.offers if not offer.fallback]
-    kind = preflight.target.kind
+    for number in range(len(preflight.targets)):
+        _show_target(forecast, number)
+    say(f"Results:  {plain(redact(preflight.plan.results))}")
+
+
+def _show_target(forecast: Forecast, number: int) -> None:
+    preflight = forecast.preflight
+    name, target, _ = preflight.targets[number]
+    offers = [offer for offer in preflight.offers if offer.target == number and not offer.fallback]
+    steps = {step: own.index(number) for step, own in preflight.choices.items() if number in own}
     most = sum(offer.nodes * offer.most for offer in offers)
     cores = sum(offer.shape.cores * offer.nodes * offer.most for offer in offers)
-    say(f"Target:   {kind}, up to {count(most, 'machine')} with {count(cores, 'core')} in all")
+    size = f"up to {count(most, 'machine')} with {count(cores, 'core')} in all"
+    if len(preflight.targets) == 1:
+        say(f"Target:   {target.kind}, {size}")
+    else:
+        uses = ", ".join(f"the overflow of {step}" if rank else step for step, rank in steps.items())
+        kind = "" if name == target.kind else f" ({target.kind})"
+        say(plain(f"Target:   {name}{kind}, {size}" + (f", for {uses}" if uses else "")))
     if price := offers[0].price:
         cost = f"{money(price)} an hour for each machine, so at most {money(price * most)} an hour"
-        if forecast.core_hours:
-            limit = forecast.core_hours / offers[0].shape.cores * price
+        hours = [forecast.core_hours.get(step, 0.0) for step in steps]
+        if None not in hours and any(hours):
+            limit = sum(filter(None, hours)) / offers[0].shape.cores * price
             cost += f"; about {money(limit)} on full machines if every job takes its time limit"
-        budget = getattr(preflight.target, "budget", None)
+        budget = getattr(target, "budget", None)
         say(f"Cost:     {cost}" + (f"; the budget is {money(budget)}" if budget else ""))
-    say(f"Results:  {plain(redact(preflight.plan.results))}")
 
 
 def _show_changes(forecast: Forecast) -> None:

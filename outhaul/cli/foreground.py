@@ -13,7 +13,7 @@ from outhaul.cli.arguments import opened
 from outhaul.cli.hashing import showing_hashing
 from outhaul.cli.progress import Progress
 from outhaul.cli.summary import show_summary
-from outhaul.cli.text import complain, count, say
+from outhaul.cli.text import complain, count, plain, say
 from outhaul.errors import BadInput, OuthaulError
 from outhaul.launch import Background
 from outhaul.ledger.handle import ENDED, RunHandle
@@ -61,7 +61,7 @@ def follow_in_foreground(work: Coroutine[Any, Any, None], started: list[str], *,
                 _exit(UNFINISHED if started else 130)
     with opened(started[0]) as handle:
         if is_new:
-            say(f"Run {handle.id}: {count(sum(handle.counts().values()), 'job')} on {_target(handle)}")
+            say(plain(_heading(handle)))
         try:
             _follow(handle, background, signals, Progress(handle, from_start=is_new), cancels)
         except OuthaulError as error:
@@ -73,9 +73,13 @@ def follow_in_foreground(work: Coroutine[Any, Any, None], started: list[str], *,
         return show_summary(handle)
 
 
-def _target(handle: RunHandle) -> str:
-    kind: str = handle.spec["target"]["settings"]["kind"]
-    return "this machine" if kind == "local" else kind
+def _heading(handle: RunHandle) -> str:
+    jobs, late = sum(handle.counts().values()), [step.name for step in handle.steps if step.is_late]
+    more = f" so far, with those of {', '.join(late)} still to be made," if late else ""
+    kinds = [target["settings"]["kind"] for target in handle.targets]
+    names = [target["name"] for target in handle.targets] if len(kinds) > 1 else kinds
+    places = ", ".join("this machine" if name == "local" else name for name in names)
+    return f"Run {handle.id}: {count(jobs, 'job')}{more} on {places}"
 
 
 def _follow(

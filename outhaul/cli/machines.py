@@ -101,12 +101,12 @@ def gc(target: str | None, owner: str | None, yes: bool, discard: bool) -> None:
     from outhaul.ledger.database import Ledger
     from outhaul.ledger.handle import RunHandle
     from outhaul.operations.gc import Finding, collect_garbage
-    from outhaul.planning.targets import choose_target
+    from outhaul.planning.targets import find_target
     from outhaul.spec.target import load_target
 
     async def look(ledger: Ledger) -> list[Finding]:
         blocks = LazyBlockStore(ledger.home)
-        chosen = await choose_target(load_target(target), blocks) if target else None
+        chosen = await find_target(load_target(target), blocks) if target else None
         findings = collect_garbage(ledger, blocks, chosen, owner=owner, remove=yes, discard=discard)
         return [finding async for finding in findings]
 

@@ -50,10 +50,10 @@ def pause(run: str, jobs: tuple[str, ...]) -> None:
     with arguments.opened(run) as handle:
         code = _request(handle, "pause", jobs)
         frozen = count_frozen(handle)
-        has_walltime = any(offer.get("walltime") for offer in handle.spec["offers"])
-        end = "The end of its walltime" if has_walltime else "A reboot"
+        with_walltime = {handle.targets[o.target]["name"] for o in handle.offers.values() if o.walltime}
         for machine in read_machines(handle.ledger, handle):
             if number := frozen.get(machine.id):
+                end = "The end of its walltime" if machine.target in with_walltime else "A reboot"
                 price = machine.cost_per_hour
                 bills = f", and still bills{f' {money(price)} an hour' if price else ''}" * machine.billing
                 say(

@@ -11,12 +11,20 @@ from outhaul.cli.text import complain, say
 
 @click.command()
 @click.argument("file", type=click.Path())
+@click.argument("jobs", nargs=-1, metavar="[JOB]...")
 @arguments.target_option
 @arguments.slots_option
 @arguments.max_machines_option
 @arguments.results_option
 @arguments.set_option
 @click.option("--force", is_flag=True, help="Run every job, even those whose results could be reused.")
+@click.option(
+    "--rerun", multiple=True, metavar="STEP_OR_JOB", help="Run these again, and not what they need."
+)
+@click.option("--local", is_flag=True, help="Run every step on this machine, whatever its target.")
+@click.option(
+    "--max-failures", type=click.IntRange(1), metavar="N", help="Start no more jobs once N have failed."
+)
 @click.option("--upgrade", is_flag=True, help="Resolve images' tags and packages' versions again.")
 @click.option("--dry-run", is_flag=True, help="Say what would run, and why, and start nothing.")
 @click.option("--detach", is_flag=True, help="Return at once, and go on in the background.")
@@ -31,12 +39,16 @@ from outhaul.cli.text import complain, say
 )
 def run(
     file: str,
+    jobs: tuple[str, ...],
     target: str | None,
     slots: int | None,
     max_machines: int | None,
     results: str | None,
     params: list[tuple[str, str]],
     force: bool,
+    rerun: tuple[str, ...],
+    local: bool,
+    max_failures: int | None,
     upgrade: bool,
     dry_run: bool,
     detach: bool,
@@ -44,7 +56,7 @@ def run(
     only: tuple[str, ...],
     where: list[tuple[str, str]],
 ) -> None:
-    """Run a job file, showing progress.
+    """Run a job file, showing progress. With JOBs or steps named, run only those and what they need.
 
     Exits with 0 if every job succeeded, 1 if some did not, 2 for bad input, and 3 if the run is unfinished.
 
@@ -52,6 +64,7 @@ def run(
     Example:
       outhaul run sweep.yaml --set generations=5 --limit 3
       outhaul run sweep.yaml --target ec2.yaml --max-machines 10
+      outhaul run sweep.yaml fit/seed=3 --local
     """
     import asyncio
 
@@ -62,8 +75,9 @@ def run(
 
     source = file if "://" in file else Path(file)
     request = Request(
-        source, target, slots, max_machines, results, dict(params), force, limit, only, where, upgrade=upgrade
-    )
+        source, target, slots, max_machines, results, dict(params), force, limit, only, where,
+        upgrade=upgrade, jobs=jobs, rerun=rerun, local=local, max_failures=max_failures,
+    )  # fmt: skip
     home, started = Home(), list[str]()
     if dry_run:
         from outhaul.cli.dry_run import show_forecast

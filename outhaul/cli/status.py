@@ -21,7 +21,7 @@ def _facts(handle: "RunHandle") -> dict[str, Any]:
         "name": handle.spec["name"],
         "state": handle.state(),
         "note": handle.record().get("note"),
-        "target": handle.spec["target"]["settings"]["kind"],
+        "target": handle.kinds,
         "results": handle.spec["results"],
         "created": created,
         "ended": ended,

@@ -2,7 +2,8 @@
 
 import shlex
 import time
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
+from itertools import zip_longest
 
 from outhaul.cli.text import coloured, count, counts_line, duration, money, moved_line, plain, say, table
 from outhaul.ledger.handle import ENDED, RunHandle
@@ -15,6 +16,7 @@ from outhaul.ledger.views import (
     count_reused,
     read_failures,
     read_machines,
+    total_budget,
     total_cost,
 )
 from outhaul.storage.locations import redact
@@ -28,7 +30,7 @@ def machines_table(machines: Sequence[MachineStatus]) -> str:
     rows = [
         (
             machine.id,
-            machine.kind,
+            machine.kind if machine.target in ("", machine.kind) else f"{machine.kind} ({machine.target})",
             machine.state,
             machine.address,
             duration(machine.age),
@@ -44,7 +46,7 @@ def machines_table(machines: Sequence[MachineStatus]) -> str:
 def show_summary(handle: RunHandle, *, all_machines: bool = False) -> str:
     """Print it, and return the run's state."""
     state, counts, record = handle.state(), handle.counts(), handle.record()
-    note, budget = record.get("note") or "", record.get("budget")
+    note, budget = record.get("note") or "", total_budget(handle)
     created, ended = handle.times()
     for failure in read_failures(handle):
         _show_failure(handle, failure)
@@ -63,6 +65,7 @@ def show_summary(handle: RunHandle, *, all_machines: bool = False) -> str:
     machines = read_machines(handle.ledger, handle)
     if (cost := total_cost(machines)) is not None:
         say(f"Cost:     {money(cost)}" + (f" of a budget of {money(budget)}" if budget else ""))
+        _show_costs(handle, machines, record.get("budgets") or ())
     moved = read_moved(handle)
     if moved.rates or sum(moved.public.values()) >= SHOWN_BYTES:
         totals = moved.public | {kind: moved.totals[kind] for kind in moved.rates}
@@ -71,13 +74,23 @@ def show_summary(handle: RunHandle, *, all_machines: bool = False) -> str:
     for _, url in handle.flow_runs()[-1:]:
         if url:
             say(f"Flow run: {url}")
-    _show_machines(machines, all_machines, static=handle.spec["offers"][0]["static"])
+    clouds = {handle.targets[offer.target]["name"] for offer in handle.offers.values() if not offer.static}
+    _show_machines(machines, all_machines, clouds)
     if state in ("paused", "held", "interrupted"):
         say(f"\nTo go on: {resume_command(handle.id, note)}")
     return state
 
 
-def _show_machines(machines: Sequence[MachineStatus], everything: bool, *, static: bool) -> None:
+def _show_costs(
+    handle: RunHandle, machines: Sequence[MachineStatus], budgets: Sequence[float | None]
+) -> None:
+    for target, budget in zip_longest(handle.targets, budgets) if len(handle.targets) > 1 else ():
+        if (cost := total_cost([one for one in machines if one.target == target["name"]])) is not None:
+            limit = f" of {money(budget)}" if budget else ""
+            say(f"          {money(cost)}{limit} on {plain(target['name'])}")
+
+
+def _show_machines(machines: Sequence[MachineStatus], everything: bool, clouds: Collection[str]) -> None:
     kept = [machine for machine in machines if machine.exists]
     gone = [machine for machine in machines if not machine.exists and everything]
     shown = kept + (gone[-SHOWN_MACHINES:] if len(kept) < SHOWN_MACHINES else [])
@@ -86,7 +99,7 @@ def _show_machines(machines: Sequence[MachineStatus], everything: bool, *, stati
     held = [machine for machine in kept if machine.state == "held"]
     if billing := [machine.id for machine in held if machine.billing]:
         say(f"\nStill billing: {', '.join(billing)}")
-    if not static and len(held) > len(billing):
+    if any(machine.target in clouds and not machine.billing for machine in held):
         say("\nA held machine that is stopped bills only for its storage and addresses.")
 
 

@@ -51,6 +51,7 @@ def move(state: State, attempt: Attempt, to: AttemptState) -> None:
     attempt.state = to
     account(state, attempt, +1)
     machine.queued.pop(attempt.id, None)
+    state.failing.discard(attempt)
     if attempt.moving_to is not None:
         cancel_move(state, attempt)
     state.touched[machine.id] = machine
@@ -104,7 +105,7 @@ def _saw_start(state: State, attempt: Attempt, at: float) -> None:
     if not attempt.machine.proven:
         supply.proved(state, attempt.machine)
     if attempt.demand.plugins:
-        state.proven_plugins |= attempt.demand.plugins
+        state.targets[attempt.machine.offer.target].proven_plugins |= attempt.demand.plugins
 
 
 def send_signal(state: State, attempt: Attempt) -> None:
@@ -130,7 +131,7 @@ def send_signal(state: State, attempt: Attempt) -> None:
         attempt.thawing = attempt.state == "frozen" and attempt.machine.public_state != "starting"
         machine = attempt.machine
         if attempt.state == "sent" and (
-            state.halted or machine.leaving or not machine.accepts(attempt.demand)
+            state.is_halted(machine.offer) or machine.leaving or not machine.accepts(attempt.demand)
         ):
             # It may have started unseen, and been frozen, so it needs both.
             state.decisions.append(Signal(attempt, "withdraw"))
@@ -150,11 +151,19 @@ def withdraw_queue(state: State, machine: Machine) -> None:
     state.decisions.extend(Signal(a, "withdraw") for a in machine.attempts.values() if a.state == "sent")
 
 
-def lose(state: State, job: Job, reason: str) -> None:
+def withdraw_queues(state: State, target: int) -> None:
+    for machine in state.machines.values():
+        if machine.offer.target == target:
+            withdraw_queue(state, machine)
+
+
+def lose(state: State, attempt: Attempt, reason: str) -> None:
     """An attempt ended through no fault of its job. That uses no retry, but it is counted and capped."""
+    job, limits = attempt.job, state.run.loss_limits
     job.losses += 1
     state.changes.jobs.add(job)
-    if job.requested != "cancel" and job.losses > state.run.max_losses:
+    most = limits[attempt.machine.offer.target] if limits else state.run.max_losses
+    if job.requested != "cancel" and job.losses > most:
         jobs.finish(state, job, "failed", f"lost {job.losses} times; last: {reason}")
     else:
         jobs.refresh(state, job)
@@ -208,7 +217,7 @@ def on_ended(state: State, event: Ended) -> None:
         # The machine once reported more than it now has.
         attempt.reason = event.reason or "its machine no longer has its files"
         if settle(state, attempt, "lost"):
-            lose(state, job, attempt.reason)
+            lose(state, attempt, attempt.reason)
         return
     if attempt.state != "ended":
         _record_end(state, attempt, event)
@@ -240,7 +249,8 @@ def _take_over(state: State, attempt: Attempt) -> None:
 
 def silence_is_loss(state: State, attempt: Attempt) -> bool:
     """Whether its machine's silence counts against its job. Not if it can only wait for its one host."""
-    return attempt.started is not None and (not attempt.machine.offer.static or len(state.supplies) > 1)
+    choices = sum(source.offer.target in attempt.demand.targets for source in state.supplies.values())
+    return attempt.started is not None and (not attempt.machine.offer.static or choices > 1)
 
 
 def readmit(state: State, attempt: Attempt) -> None:
@@ -266,9 +276,13 @@ def _record_end(state: State, attempt: Attempt, event: Ended) -> None:
     attempt.peak_memory, attempt.stderr_tail = event.peak_memory, event.stderr_tail
     attempt.node = event.node or attempt.node
     move(state, attempt, "ended")
+    is_last_try = job.current == attempt.id and job.failures >= job.needs.retries
+    if state.run.max_failures and is_last_try and attempt.outcome in ("failed", "memory", "time"):
+        state.failing.add(attempt)
     if (absence := machine.absence) and event.ended and event.ended - absence.since < absence.seconds:
         absence.busy = max(absence.busy, event.ended - absence.since)
-    state.longest = max(state.longest, event.seconds)
+    target = state.targets[machine.offer.target]
+    target.longest = max(target.longest, event.seconds)
     machine.usual_seconds = (
         event.seconds if machine.usual_seconds is None else 0.9 * machine.usual_seconds + 0.1 * event.seconds
     )
@@ -301,8 +315,8 @@ def on_collected(state: State, event: events.Collected) -> None:
     attempt = state.attempts.get(event.attempt)
     if attempt is None or attempt.state not in ("ended", "held"):
         return
-    if state.undelivered:
-        state.undelivered = 0
+    if (target := state.targets[attempt.machine.offer.target]).undelivered:
+        target.undelivered = 0
         state.review = True
     job, outcome = attempt.job, attempt.outcome
     attempt.folder = event.folder
@@ -324,7 +338,7 @@ def on_collected(state: State, event: events.Collected) -> None:
     elif outcome == "lost" and attempt.reason == OUT_OF_TIME:
         _cut_short(state, attempt)
     elif outcome == "lost":
-        lose(state, job, attempt.reason or "lost")
+        lose(state, attempt, attempt.reason or "lost")
     elif outcome == "cancelled":
         jobs.finish(state, job, "cancelled", attempt.reason or "cancelled")
     else:
@@ -348,7 +362,7 @@ def _cut_short(state: State, attempt: Attempt) -> None:
         machine.note = OUT_OF_TIME
         state.changes.machines.add(machine)
         state.decisions.append(events.Say(f"{machine.id}: {OUT_OF_TIME} under a job, which starts again"))
-    lose(state, job, OUT_OF_TIME)
+    lose(state, attempt, OUT_OF_TIME)
 
 
 def _succeed(state: State, job: Job) -> None:
@@ -391,7 +405,7 @@ def on_collection_failed(state: State, event: events.CollectionFailed) -> None:
     if event.damaged:
         attempt.reason = event.reason
         if settle(state, attempt, "lost"):
-            lose(state, job, event.reason)
+            lose(state, attempt, event.reason)
         return
     if job.state == "succeeded":
         settle(state, attempt, "replaced")
@@ -403,9 +417,10 @@ def on_collection_failed(state: State, event: events.CollectionFailed) -> None:
         if job.requested != "cancel":
             job.reason = event.reason
         jobs.refresh(state, job)
-    state.undelivered += 1
-    if state.undelivered == UNDELIVERED_LIMIT:
-        state.decisions.append(Say(f"Starting no more jobs, as results cannot be delivered: {event.reason}"))
-        for machine in state.machines.values():
-            withdraw_queue(state, machine)
+    number = attempt.machine.offer.target
+    state.targets[number].undelivered += 1
+    if state.targets[number].undelivered == UNDELIVERED_LIMIT:
+        text = f"Starting no more jobs{state.run.on(number)}, as results cannot be delivered: {event.reason}"
+        state.decisions.append(Say(text))
+        withdraw_queues(state, number)
         state.review = True

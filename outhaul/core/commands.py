@@ -53,7 +53,9 @@ def on_resume(state: State, event: events.Resume) -> None:
         job.requested = None
     _apply(state, chosen)
     if event.budget is not None:
-        state.run.budget, state.run.note, state.over_budget = event.budget, None, False
+        state.run.budget, state.run.budgets, state.run.note = event.budget, [], None
+        for target in state.targets:
+            target.over_budget = False
     if event.jobs is None:
         _retry_held(state)
         supply.ask_afresh(state)
@@ -66,7 +68,8 @@ def on_resume(state: State, event: events.Resume) -> None:
 
 
 def _retry_held(state: State) -> None:
-    state.undelivered = 0
+    for target in state.targets:
+        target.undelivered = 0
     for machine in state.machines.values():
         if machine.state not in OPEN:
             state.to_revisit.add(machine)

@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
-from outhaul.core.model import Attempt, Job, Machine
+from outhaul.core.model import Attempt, Job, Machine, Need
 from outhaul.records import Ended, Frozen, Started
 from outhaul.values import Verb
 
@@ -21,6 +21,26 @@ class Checked(NamedTuple):
     """Those that could not be checked now."""
     lacking: Mapping[int, Sequence[int]] = {}
     """For groups that fresh jobs need, the members whose `temp` outputs have been removed."""
+
+
+class Expanded(NamedTuple):
+    """An answer to `Expand`, for a placeholder that is still waiting at its open gate."""
+
+    placeholder: int
+    jobs: Sequence[Job]
+    needs: Sequence[Need] = ()
+    """These two take the next free numbers."""
+    joins: Mapping[int, Sequence[int]] = {}
+    """The new members of earlier groups. The placeholder is a member of each."""
+    record: object = None
+    """What the ledger stores of all this, together with its effects."""
+
+
+class NotExpanded(NamedTuple):
+    """The other answer. With a `reason` the placeholder fails, and without one it goes on waiting."""
+
+    placeholder: int
+    reason: str | None = None
 
 
 class AttemptPostponed(NamedTuple):
@@ -158,12 +178,18 @@ Event = (
     Tick | Checked | Started | Frozen | Ended | AttemptPostponed | AttemptRefused | Collected
     | SnapshotCollected | CollectionFailed | MachineReady | MachineFailed | MachineLost | MachineSilent
     | PluginBroken | MachineBills | MachineRejoined | MachineHeld | MachineDestroyed
-    | MachineWaits | MachineCloses | Cancel | Pause | Resume | Down
+    | MachineWaits | MachineCloses | Expanded | NotExpanded | Cancel | Pause | Resume | Down
 )  # fmt: skip
 
 
 class Check(NamedTuple):
     """See which of these jobs have a result to reuse."""
+
+    jobs: Sequence[Job]
+
+
+class Expand(NamedTuple):
+    """Work out the jobs that these placeholders stand for."""
 
     jobs: Sequence[Job]
 
@@ -210,6 +236,7 @@ class Say(NamedTuple):
     text: str
     topic: str | None = None
     subject: str = ""
+    is_warning: bool = True
 
 
-Decision = Check | Open | Send | Signal | Collect | Forget | DropCheckpoint | Retire | Say
+Decision = Check | Expand | Open | Send | Signal | Collect | Forget | DropCheckpoint | Retire | Say

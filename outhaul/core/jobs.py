@@ -1,10 +1,12 @@
 """A job's state, its dependencies and its place in the ready queues."""
 
 from bisect import bisect_left, insort
+from collections import Counter
+from collections.abc import Sequence
 
 from outhaul.core import locality
 from outhaul.core.events import DropCheckpoint
-from outhaul.core.model import FINAL, Attempt, Demand, Job, JobState
+from outhaul.core.model import FINAL, OCCUPYING, Attempt, Demand, Job, JobState
 from outhaul.core.ready import ReadyQueue
 from outhaul.core.state import State
 
@@ -17,6 +19,16 @@ _SHOWN: dict[str, JobState] = {
 }
 _NEEDING_USER = ("paused", "held")
 _SKIPPED = "something that it needs did not succeed"
+_GIVEN_UP = "the run reached its max_failures"
+
+
+def count_in(state: State, added: Sequence[Job]) -> None:
+    """Add jobs to the run's totals."""
+    state.counts.update(job.state for job in added if job.state != "expanded")
+    for (targets, shown), number in Counter((job.needs.targets, job.state) for job in added).items():
+        state.choices = max(state.choices, len(targets))
+        for target in targets if shown == "waiting" else ():
+            state.targets[target].waiting += number
 
 
 def refresh(state: State, job: Job) -> None:
@@ -37,12 +49,17 @@ def refresh(state: State, job: Job) -> None:
     else:
         _show(state, job, "waiting")
         _advance(state, job)
+    if job.needs.max_parallel:
+        _update_turn(state, job)
 
 
 def _show(state: State, job: Job, shown: JobState) -> None:
     if job.state != shown:
         state.counts[job.state] -= 1
         state.counts[shown] += 1
+        if change := (shown == "waiting") - (job.state == "waiting"):
+            for target in job.needs.targets:
+                state.targets[target].waiting += change
         job.state = shown
         state.changes.jobs.add(job)
         if job.needs_user or job.blocked_by_user or shown in _NEEDING_USER:
@@ -71,35 +88,73 @@ def _advance(state: State, job: Job) -> None:
     """Move a waiting job on: past its dependencies, past the reuse check, into its queue."""
     if job.unmet:
         block(state, job)
-        if any(state.gates[group].failed for group in job.groups):
+        if any(state.gates[group].failed for group in job.awaited):
             finish(state, job, "skipped", _SKIPPED)
+            return
+    if state.has_given_up and not job.checkpoint:
+        finish(state, job, "skipped", _GIVEN_UP)
         return
-    if job.stage == "blocked":
-        if not (job.reopened or may_be_reused(state, job)):
-            job.stage = "cleared"
-        else:
+    if job.stage == "blocked" and not job.unmet:
+        if job.needs.is_placeholder or job.reopened or may_be_reused(state, job):
             job.stage = "checking"
             state.checking += 1
-            state.to_check.append(job)
-    if job.stage == "cleared":
-        demand = job.demand
-        queue = state.ready.get(demand)
-        if queue is None:
-            queue = state.ready[demand] = ReadyQueue()
-            insort(state.demands, demand, key=_size)
-            state.with_free_slot.update(state.free_but_no_fit)
-            state.free_but_no_fit.clear()
-            state.stalled = False
-        machine = locality.preferred(state, job) if job.groups else None
-        if machine is not None:
-            machine.is_preferred = state.has_preferences = True
-            state.touched[machine.id] = machine
-        # A retry or a resumed job has waited its turn once already.
-        queue.add(job, machine, first=job.attempts > 0)
+            (state.to_expand if job.needs.is_placeholder else state.to_check).append(job)
+        else:
+            job.stage = "cleared"
+    if job.stage == "cleared" and (not job.needs.max_parallel or _take_turn(state, job)):
+        _enqueue(state, job)
+
+
+def _enqueue(state: State, job: Job) -> None:
+    demand = job.demand
+    queue = state.ready.get(demand)
+    if queue is None:
+        queue = state.ready[demand] = ReadyQueue()
+        insort(state.demands, demand, key=_size)
+        state.with_free_slot.update(state.free_but_no_fit)
+        state.free_but_no_fit.clear()
+        state.stalled = False
+        if len(state.targets) > 1 and not _has_machine(state, demand.targets[0]):
+            state.review = True
+    machine = locality.preferred(state, job) if job.groups else None
+    if machine is not None:
+        machine.is_preferred = state.has_preferences = True
+        state.touched[machine.id] = machine
+    # A retry or a resumed job has waited its turn once already.
+    queue.add(job, machine, first=job.attempts > 0)
+
+
+def _take_turn(state: State, job: Job) -> bool:
+    """Under `max_parallel` a job is ready only in its turn, so that no machine is started for the others."""
+    turns = state.turns[job.needs.step]
+    if job in turns.taken or (len(turns.taken) < job.needs.max_parallel and not turns.line):
+        turns.taken.add(job)
+        return True
+    turns.line[job] = None
+    return False
+
+
+def _update_turn(state: State, job: Job) -> None:
+    turns = state.turns[job.needs.step]
+    if job.current is None and job.state == "waiting" and job.stage == "cleared":
+        return
+    turns.line.pop(job, None)
+    if job.current is not None and state.attempts[job.current].state in OCCUPYING:
+        turns.taken.add(job)
+        return
+    turns.taken.discard(job)
+    while turns.line and len(turns.taken) < job.needs.max_parallel:
+        following, _ = turns.line.popitem(last=False)
+        turns.taken.add(following)
+        _enqueue(state, following)
+
+
+def _has_machine(state: State, target: int) -> bool:
+    return any(source.machines for source in state.supplies.values() if source.offer.target == target)
 
 
 def may_be_reused(state: State, job: Job) -> bool:
-    return not (state.run.force or job.attempts or job.remake)
+    return not (state.run.force or job.needs.rerun or job.attempts or job.remake)
 
 
 def block(state: State, job: Job) -> None:
@@ -107,6 +162,8 @@ def block(state: State, job: Job) -> None:
     if job.stage == "cleared":
         unqueue(state, job)
         job.stage = "blocked"
+        if job.needs.max_parallel:
+            _update_turn(state, job)
 
 
 def reopen(state: State, job: Job) -> None:
@@ -171,11 +228,13 @@ def finish(state: State, job: Job, final: JobState, reason: str | None = None) -
         unqueue(state, job)
     job.reason = reason
     _show(state, job, final)
+    if job.needs.max_parallel:
+        _update_turn(state, job)
     ended = [job]
     while ended:
         member = ended.pop()
         for gate in state.gates_of.get(member.index, ()):
-            if member.state == "succeeded" or gate.need.allow_failed:
+            if gate.need.is_passed_by(member.state):
                 gate.remaining -= 1
                 if not gate.remaining:
                     for waiter in gate.waiters:

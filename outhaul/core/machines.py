@@ -31,11 +31,12 @@ def bill(state: State, machine: Machine, nodes: int) -> None:
     state.changes.machines.add(machine)
 
 
-def launch(state: State, offer: Offer) -> None:
+def launch(state: State, offer: Offer) -> Machine:
     machine = Machine(f"{state.run.id}-m{len(state.machines) + 1}", offer, state.now, is_new=True)
-    state.machines[machine.id] = state.supplies[offer.name].machines[machine.id] = machine
+    state.machines[machine.id] = state.supplies[offer.key].machines[machine.id] = machine
     state.opened += 1
     _open(state, machine)
+    return machine
 
 
 def reopen(state: State, machine: Machine) -> None:
@@ -150,7 +151,7 @@ def _abandon(state: State, machine: Machine, reason: str, *, gone: bool) -> None
             continue
         is_loss = attempt.started is not None if gone else attempts.silence_is_loss(state, attempt)
         if current and is_loss and not blameless:
-            attempts.lose(state, job, reason)
+            attempts.lose(state, attempt, reason)
         else:
             jobs.refresh(state, job)
     state.review = True
@@ -177,10 +178,13 @@ def on_plugin_broken(state: State, event: events.PluginBroken) -> None:
     machine.broken.add(event.plugin)
     state.decisions.append(Say(f"{machine.id}: {event.reason}"))
     offer = machine.offer
-    if offer.static or offer.schedules_itself or event.plugin not in state.proven_plugins:
-        for other in state.supplies.values():
-            if other.offer is offer or not offer.static:
-                other.broken[event.plugin] = event.reason
+    if (
+        offer.static
+        or offer.schedules_itself
+        or event.plugin not in state.targets[offer.target].proven_plugins
+    ):
+        for other in supply.peers(state, offer):
+            other.broken[event.plugin] = event.reason
         attempts.withdraw_misfits(state, machine)
     else:
         # It works on machines just like this one, so this one is at fault.
@@ -230,7 +234,7 @@ def on_destroyed(state: State, event: events.MachineDestroyed) -> None:
     _close(state, machine, "lost_removed" if machine.state == "lost" else "terminated")
     bill(state, machine, 0)
     machine.destroyed_at = state.now
-    del state.supplies[machine.offer.name].machines[machine.id]
+    del state.supplies[machine.offer.key].machines[machine.id]
 
 
 def on_down(state: State, event: events.Down) -> None:
@@ -240,7 +244,7 @@ def on_down(state: State, event: events.Down) -> None:
     if machine.state not in OPEN:
         state.to_revisit.add(machine)
     if machine.offer.static:
-        host = state.supplies[machine.offer.name]
+        host = state.supplies[machine.offer.key]
         host.taken_down, host.fault = True, "it was taken down"
     drain(state, machine)
     state.touched[machine.id] = machine

@@ -11,7 +11,7 @@ from outhaul.values import Offer, Sizing, usable_time
 
 JobState = Literal[
     "waiting", "running", "collecting", "held", "paused", "cancelling",
-    "succeeded", "failed", "cancelled", "skipped",
+    "succeeded", "failed", "cancelled", "skipped", "expanded",
 ]  # fmt: skip
 RunState = Literal[
     "running", "interrupted", "paused", "held", "cancelling", "succeeded", "failed", "cancelled"
@@ -21,7 +21,8 @@ AttemptState = Literal[
     "collected", "withdrawn", "replaced", "discarded", "lost",
 ]  # fmt: skip
 
-FINAL: frozenset[str] = frozenset({"succeeded", "failed", "cancelled", "skipped"})
+FINAL: frozenset[str] = frozenset({"succeeded", "failed", "cancelled", "skipped", "expanded"})
+"""A placeholder is `expanded` once its jobs have taken its place. It is then neither counted nor stored."""
 SETTLED: frozenset[str] = frozenset({"collected", "withdrawn", "replaced", "discarded", "lost"})
 """An attempt in one of these states no longer needs its machine."""
 ACTIVE: frozenset[str] = frozenset({"sent", "running", "ended"})
@@ -49,8 +50,16 @@ class Needs(NamedTuple):
     checkpoints: bool = False
     disk: int = 0
     has_walltime: bool = False
-    """The run's machines have one. Otherwise `time` is left empty, as it does not matter here."""
+    """Some machines that it may use have one. Otherwise `time` is left empty, as it does not matter here."""
     time: tuple[float, ...] = ()
+    targets: tuple[int, ...] = (0,)
+    """Those of the run's targets that it may use, the first choice first."""
+    step: int = 0
+    max_parallel: int = 0
+    """How many of its step's jobs may run at once. 0: any number."""
+    rerun: bool = False
+    is_placeholder: bool = False
+    """It never runs. It stands for the jobs of a fan-out, until the job that they come from has ended."""
 
 
 class Span(NamedTuple):
@@ -82,11 +91,14 @@ class Demand(NamedTuple):
     plugins: frozenset[str]
     disk: int = 0
     span: Span | None = None
+    targets: tuple[int, ...] = (0,)
 
     def least_time(self, offer: Offer) -> float:
         return self.span.least_time(offer.sizing) if self.span and offer.sizing else 0.0
 
     def fits(self, offer: Offer) -> bool:
+        if offer.target not in self.targets:
+            return False
         if offer.walltime and (
             self.least_time(offer) > usable_time(offer.walltime)
             or not any(node.holds(self.shape) for node in offer.shapes)
@@ -101,7 +113,7 @@ def _demand(needs: Needs, memory_level: int, time_level: int) -> Demand:
     span = Span(0.0, needs.checkpoints, time_level) if needs.has_walltime else None
     if needs.time:
         span = Span(needs.time[min(time_level, len(needs.time) - 1)], needs.checkpoints)
-    return Demand(Shape(needs.cores, memory, needs.gpus), needs.plugins, needs.disk, span)
+    return Demand(Shape(needs.cores, memory, needs.gpus), needs.plugins, needs.disk, span, needs.targets)
 
 
 class Need(NamedTuple):
@@ -109,6 +121,9 @@ class Need(NamedTuple):
 
     members: tuple[int, ...]
     allow_failed: bool = False
+
+    def is_passed_by(self, state: JobState) -> bool:
+        return state in FINAL if self.allow_failed else state in ("succeeded", "expanded")
 
 
 @dataclass(slots=True, eq=False)
@@ -148,6 +163,11 @@ class Job:
     """Its stored result lacks `temp` outputs that another job needs, so it is not reused."""
     prefers: "Machine | None" = None
     """The machine that had most of its upstream outputs when it became ready."""
+
+    @property
+    def awaited(self) -> tuple[int, ...]:
+        """A placeholder waits only for its first group. The others are those that its jobs may need."""
+        return self.groups[:1] if self.needs.is_placeholder else self.groups
 
     @property
     def demand(self) -> Demand:
@@ -230,6 +250,12 @@ class Machine:
     def without(self, taken: list[int]) -> Shape:
         cores, memory, gpus = self.offer.shape
         return Shape(cores - taken[0], memory - taken[1], gpus - taken[2])
+
+    def room(self) -> Shape:
+        """What its jobs leave free, on all of its nodes together."""
+        nodes, load = self.offer.nodes, self.load
+        cores, memory, gpus = self.offer.shape
+        return Shape(cores * nodes - load[0], memory * nodes - load[1], gpus * nodes - load[2])
 
     def accepts(self, demand: Demand) -> bool:
         """Whether it could ever run this, with its frozen jobs where they are."""

@@ -5,14 +5,15 @@ controller, and a queued attempt is withdrawn again when a slot falls idle elsew
 event does not grow with the number of machines.
 
 A job may prefer the machine that has its upstream outputs. Another machine takes it only for a slot that
-would otherwise be idle.
+would otherwise be idle. That preference never moves a job to a later one of its targets.
 """
 
 from collections.abc import Iterable, Iterator
+from functools import cache
 from itertools import islice
 from typing import Literal
 
-from outhaul.core import attempts, jobs
+from outhaul.core import attempts, failures, jobs, overflow, sizing
 from outhaul.core.events import Send, Signal
 from outhaul.core.model import OCCUPYING, Attempt, Demand, Machine
 from outhaul.core.state import State
@@ -38,7 +39,7 @@ def queue_depth(machine: Machine) -> int:
 def classify(state: State, machine: Machine) -> None:
     """Put a machine that has changed in the sets that describe it now."""
     name, offer = machine.id, machine.offer
-    ready = machine.state == "ready"
+    ready = machine.state == "ready" and not state.targets[offer.target].is_halted
     if machine.is_preferred and not ready:
         machine.is_preferred = False
         for queue in state.ready.values():
@@ -83,21 +84,18 @@ def _plus(taken: list[int], attempt: Attempt) -> list[int]:
 
 def place(state: State, changed: Iterable[Machine]) -> None:
     """Only a machine that has changed can have both a free slot and a ready job that prefers it."""
-    if state.halted or not state.ready:
+    if not state.ready or state.halted or failures.allowance(state) <= 0:
         return
     batches: Batches = {}
     for machine in changed if state.has_preferences else ():
         if machine.is_preferred and machine.id in state.with_free_slot:
-            _fill(state, machine, "own", batches)
+            _fill(state, machine, "own", 0, batches)
             classify(state, machine)
-    while state.ready and state.with_free_slot:
-        _, machine = state.with_free_slot.popitem()
-        _fill(state, machine, "unattached", batches)
-        if state.has_preferences:
-            _fill(state, machine, "any", batches)
-        classify(state, machine)
-        if state.ready and machine.id in state.with_free_slot:
-            state.free_but_no_fit[machine.id] = state.with_free_slot.pop(machine.id)
+    for rank in range(state.choices):
+        if rank and state.ready:
+            state.with_free_slot.update(state.free_but_no_fit)
+            state.free_but_no_fit.clear()
+        _fill_free_slots(state, rank, batches)
     while state.ready and state.queue_low:
         _, machine = state.queue_low.popitem()
         before = len(machine.queued)
@@ -111,16 +109,35 @@ def place(state: State, changed: Iterable[Machine]) -> None:
         state.decisions.append(Send(machine, batch))
 
 
-def _largest_first(state: State, machine: Machine) -> Iterator[Demand]:
-    """The demands that the machine accepts. The caller may use up each before it takes the next."""
+def _fill_free_slots(state: State, rank: int, batches: Batches) -> None:
+    """Each machine gets the jobs for which its target has this rank."""
+    while state.ready and state.with_free_slot:
+        _, machine = state.with_free_slot.popitem()
+        if rank and machine.is_preferred:
+            _fill(state, machine, "own", rank, batches)
+        _fill(state, machine, "unattached", rank, batches)
+        if state.has_preferences:
+            _fill(state, machine, "any", rank, batches)
+        classify(state, machine)
+        if state.ready and machine.id in state.with_free_slot:
+            state.free_but_no_fit[machine.id] = state.with_free_slot.pop(machine.id)
+
+
+def _largest_first(state: State, machine: Machine) -> Iterator[tuple[Demand, int]]:
+    """The demands that the machine accepts, each with the number of jobs that it must leave for others.
+
+    The caller may use up each before it takes the next.
+    """
     for position in range(len(state.demands) - 1, -1, -1):
         if machine.accepts(demand := state.demands[position]):
-            yield demand
+            yield demand, overflow.reserved(state, demand, machine) if state.choices > 1 else 0
 
 
-def _take(state: State, demand: Demand, machine: Machine, pick: Pick, batches: Batches) -> Attempt | None:
+def _take(
+    state: State, demand: Demand, left: int, machine: Machine, pick: Pick, batches: Batches
+) -> Attempt | None:
     queue = state.ready.get(demand)
-    if queue is None:
+    if queue is None or len(queue) <= left:
         return None
     job = queue.take_any() if pick == "any" else queue.take(machine if pick == "own" else None)
     if job is None:
@@ -132,20 +149,23 @@ def _take(state: State, demand: Demand, machine: Machine, pick: Pick, batches: B
     return attempt
 
 
-def _fill(state: State, machine: Machine, pick: Pick, batches: Batches) -> None:
+def _fill(state: State, machine: Machine, pick: Pick, rank: int, batches: Batches) -> None:
     offer = machine.offer
-    for demand in _largest_first(state, machine):
-        while offer.schedules_itself or machine.without(machine.load).holds(demand.shape):
-            if not _take(state, demand, machine, pick, batches):
+    for demand, left in _largest_first(state, machine):
+        if not overflow.is_choice(demand, offer, rank):
+            continue
+        while overflow.takes_any_number(demand, offer) or machine.room().holds(demand.shape):
+            if not _take(state, demand, left, machine, pick, batches):
                 break
         if not offer.schedules_itself and machine.load[0] >= offer.shape.cores:
             break
 
 
 def _top_up(state: State, machine: Machine, pick: Pick, batches: Batches) -> None:
-    depth = queue_depth(machine)
-    for demand in _largest_first(state, machine):
-        while len(machine.queued) < depth and (attempt := _take(state, demand, machine, pick, batches)):
+    # No more are queued than may fail.
+    depth = min(queue_depth(machine), failures.allowance(state) - machine.offer.shape.cores)
+    for demand, left in _largest_first(state, machine):
+        while len(machine.queued) < depth and (attempt := _take(state, demand, left, machine, pick, batches)):
             machine.queued[attempt.id] = attempt
         if len(machine.queued) >= depth:
             break
@@ -170,20 +190,16 @@ def _queued_elsewhere(state: State) -> Iterator[Attempt]:
 
 
 def _move_work_to(state: State, receiver: Machine) -> None:
-    taken = list(receiver.load)
+    free = receiver.room()
     queued: Iterable[Attempt] = _queued_elsewhere(state)
     if state.has_preferences:
         queued = sorted(queued, key=lambda attempt: attempt.job.prefers is attempt.machine)
+    is_welcome = cache(lambda one: receiver.accepts(one) and not overflow.reserved(state, one, receiver))
     for attempt in queued:
-        free = receiver.without(taken)
         if free.cores <= 0:
             return
-        if (
-            attempt.moving_to is None
-            and free.holds(attempt.demand.shape)
-            and receiver.accepts(attempt.demand)
-        ):
-            taken = _plus(taken, attempt)
+        if attempt.moving_to is None and free.holds(attempt.demand.shape) and is_welcome(attempt.demand):
+            free = sizing.less(free, attempt.demand.shape, 1)
             attempt.moving_to = receiver
             receiver.incoming += 1
             state.decisions.append(Signal(attempt, "withdraw"))

@@ -8,6 +8,8 @@ from outhaul.core import (
     budget,
     commands,
     events,
+    failures,
+    graph,
     jobs,
     machines,
     placement,
@@ -16,10 +18,10 @@ from outhaul.core import (
     sleep,
     walltime,
 )
-from outhaul.core.events import Check, Decision, Event
+from outhaul.core.events import Check, Decision, Event, Expand
 from outhaul.core.machine_states import ATTENDED, DESTROYED, FOUND
-from outhaul.core.model import FINAL, Attempt, Job, Machine, Need, RunState
-from outhaul.core.state import Gate, RunRecord, State, Supply
+from outhaul.core.model import FINAL, OCCUPYING, Attempt, Job, Machine, Need, RunState
+from outhaul.core.state import RunRecord, State, Supply, TargetState
 from outhaul.records import Ended, Frozen, Started
 from outhaul.values import Offer
 
@@ -35,38 +37,28 @@ def restore(
     only: str | None = None,
 ) -> State:
     """The state of a new run, or of one that an earlier controller left. `handle` then carries on."""
-    state = State(run, all_jobs, {offer.name: Supply(offer) for offer in offers}, only=only)
+    targets = [TargetState() for _ in range(max(offer.target for offer in offers) + 1)]
+    state = State(run, [], {offer.key: Supply(offer) for offer in offers}, targets, only=only)
     run.note = None
-    state.counts.update(job.state for job in all_jobs)
-    for need in needs:
-        passed = FINAL if need.allow_failed else frozenset({"succeeded"})
-        gate = Gate(need, sum(all_jobs[member].state not in passed for member in need.members))
-        gate.failed = any(all_jobs[member].state in FINAL - passed for member in need.members)
-        state.gates.append(gate)
-        for member in need.members:
-            state.gates_of.setdefault(member, []).append(gate)
+    graph.add(state, all_jobs, needs)
     for machine in all_machines:
         state.machines[machine.id] = machine
         if machine.state not in DESTROYED:
-            state.supplies[machine.offer.name].machines[machine.id] = machine
+            state.supplies[machine.offer.key].machines[machine.id] = machine
             state.to_revisit.add(machine)
     for attempt in unsettled:
         state.attempts[attempt.id] = attempt.machine.attempts[attempt.id] = attempt
         attempts.account(state, attempt, +1)
         attempt.job.stage = "cleared"
         if attempt.started is not None:
-            state.proven_plugins |= attempt.demand.plugins
+            targets[attempt.machine.offer.target].proven_plugins |= attempt.demand.plugins
         if attempt.job.current != attempt.id:
             state.superseded.setdefault(attempt.job, []).append(attempt)
+        elif attempt.job.needs.max_parallel and attempt.state in OCCUPYING:
+            state.turns[attempt.job.needs.step].taken.add(attempt.job)
     for machine in scaling.live(state):
         placement.find_queue(machine)
-    for job in all_jobs:
-        for group in job.groups:
-            state.gates[group].waiters.append(job)
-            job.unmet += state.gates[group].remaining > 0
-    for job in [job for job in all_jobs if job.state not in FINAL]:
-        jobs.update_needs_user(state, job)
-        jobs.refresh(state, job)
+    graph.start(state, all_jobs)
     return state
 
 
@@ -103,6 +95,8 @@ def _on_checked(state: State, event: events.Checked) -> None:
 _HANDLERS: dict[type, Callable[[State, Any], None]] = {
     events.Tick: _on_tick,
     events.Checked: _on_checked,
+    events.Expanded: graph.on_expanded,
+    events.NotExpanded: graph.on_not_expanded,
     Started: attempts.on_started,
     Frozen: attempts.on_frozen,
     Ended: attempts.on_ended,
@@ -146,6 +140,7 @@ def handle(state: State, happened: Iterable[Event], now: float, slept: float = 0
 
 
 def _react(state: State) -> None:
+    failures.enforce(state)
     if not state.review:
         _attend(state)
     if state.review or _has_gone_quiet(state):
@@ -153,6 +148,9 @@ def _react(state: State) -> None:
     if state.to_check:
         state.decisions.append(Check(state.to_check))
         state.to_check = []
+    if state.to_expand:
+        state.decisions.append(Expand(state.to_expand))
+        state.to_expand = []
     state.outcome = _outcome(state) if not state.opened and scaling.is_quiet(state) else None
     if state.outcome in FINAL:
         state.run.note = None
@@ -173,6 +171,7 @@ def _review(state: State) -> None:
         if machine.state not in ATTENDED:
             scaling.shrink(state, machine)
     scaling.judge_queues(state)
+    failures.enforce(state)
     pool = scaling.live(state)
     _feed(state, [*(m for m in state.touched.values() if m.state in DESTROYED), *pool])
     scaling.grow(state)
@@ -211,7 +210,7 @@ def _let_go(state: State, pool: Sequence[Machine]) -> None:
 def _outcome(state: State) -> RunState:
     counts = state.counts
     kept = scaling.live(state)
-    unfinished = len(state.jobs) - sum(counts[final] for final in FINAL)
+    unfinished = counts.total() - sum(counts[final] for final in FINAL)
     if any(machine.state in FOUND for machine in kept):
         return "interrupted"
     if any(not m.attempts or any(a.state != "frozen" for a in m.attempts.values()) for m in kept):

@@ -2,8 +2,9 @@
 
 import math
 from collections import Counter
+from collections.abc import Collection
 
-from outhaul.core import budget, jobs, machines, placement, sizing, supply
+from outhaul.core import budget, jobs, machines, overflow, placement, sizing, supply
 from outhaul.core.attempts import is_meant_frozen
 from outhaul.core.events import Say
 from outhaul.core.machine_states import ATTENDED, BOOTING, DESTROYED, OPEN, SERVING, STUCK
@@ -14,27 +15,37 @@ from outhaul.values import Offer
 
 
 def _absorb(
-    pending: Counter[Demand], offer: Offer, room: Shape, broken: frozenset[str], time_left: float = math.inf
-) -> bool:
-    """Take from `pending` what fits in `room` on a machine of this offer, and say whether anything did."""
-    absorbed, unlimited = False, offer.schedules_itself
+    pending: Counter[Demand],
+    offer: Offer,
+    room: Shape,
+    broken: Collection[str],
+    rank: int,
+    time_left: float = math.inf,
+) -> Shape | None:
+    """Take from `pending` what fits in `room` on a machine of this offer, if its target has this rank.
+
+    Return the room that is left, or None if nothing was taken.
+    """
+    absorbed = False
     for demand, count in list(pending.items()):
-        fits = room.holds(demand.shape) and demand.fits(offer) and demand.least_time(offer) <= time_left
-        if fits and broken.isdisjoint(demand.plugins):
-            taken = count if unlimited else min(count, sizing.how_many(room, demand.shape))
-            pending[demand] -= taken
-            if not pending[demand]:
-                del pending[demand]
-            if not unlimited:
-                room = sizing.less(room, demand.shape, taken)
-            absorbed = True
-            if not room.cores:
-                break
-    return absorbed
+        fits = overflow.is_choice(demand, offer, rank) and demand.fits(offer)
+        if not (fits and demand.least_time(offer) <= time_left and demand.plugins.isdisjoint(broken)):
+            continue
+        taken = min(count, sizing.how_many(room, demand.shape)) if room.holds(demand.shape) else 0
+        room = sizing.less(room, demand.shape, taken)
+        if overflow.takes_any_number(demand, offer):
+            taken = count
+        pending[demand] -= taken
+        if not pending[demand]:
+            del pending[demand]
+        absorbed |= taken > 0
+        if not (room.cores or offer.schedules_itself):
+            break
+    return room if absorbed else None
 
 
 def grow(state: State) -> None:
-    """Start machines for the jobs that the present ones cannot start."""
+    """Start machines for the jobs that the present ones cannot start, on each job's earlier targets first."""
     if state.halted or not (state.ready or state.backlogged):
         return
     if not any(source.offer.sizing or supply.room(state, source) > 0 for source in state.supplies.values()):
@@ -42,32 +53,67 @@ def grow(state: State) -> None:
     pending = Counter({demand: len(queue) for demand, queue in state.ready.items()})
     for machine in state.backlogged.values():
         pending.update(a.demand for a in machine.queued.values() if a.job.requested is None and not a.evicted)
-    if not pending:
-        return
-    for machine in live(state):
-        if pending and (machine.state == "starting" or machine.id in state.with_free_slot):
-            room = machine.offer.shape if machine.offer.schedules_itself else machine.without(machine.load)
-            _absorb(pending, machine.offer, room, frozenset(machine.broken), machine.time_left)
-    for source in sorted(state.supplies.values(), key=lambda source: source.offer.fallback):
-        offer = source.offer
-        if offer.sizing:
-            _grow_to_size(state, source, pending)
-            continue
-        short = 0 if source.broken else offer.least - supply.in_use(state, source)
-        for launched in range(min(supply.room(state, source), budget.affordable(state, offer))):
-            if not _absorb(pending, offer, offer.shape, frozenset(source.broken)) and launched >= short:
-                break
-            machines.launch(state, offer)
+    wanted = {target for demand in pending for target in demand.targets}
+    rooms: dict[Machine, Shape] = {}
+    for rank in range(state.choices):
+        for machine in live(state):
+            if pending and _may_take_more(state, machine):
+                room = rooms.get(machine, machine.room())
+                left = _absorb(pending, machine.offer, room, machine.broken, rank, machine.time_left)
+                rooms[machine] = left or room
+        for source in sorted(state.supplies.values(), key=lambda source: source.offer.fallback):
+            if source.offer.sizing:
+                _grow_to_size(state, source, pending, rank, rooms)
+            elif source.offer.target in wanted:
+                _grow(state, source, pending, rank, rooms)
 
 
-def _grow_to_size(state: State, source: Supply, pending: Counter[Demand]) -> None:
-    offer, broken = source.offer, frozenset(source.broken)
-    wanted = Counter({d: n for d, n in pending.items() if d.fits(offer) and broken.isdisjoint(d.plugins)})
+def _may_take_more(state: State, machine: Machine) -> bool:
+    if machine.state == "starting":
+        return not state.is_halted(machine.offer)
+    return machine.id in state.with_free_slot or machine.id in state.free_but_no_fit
+
+
+def _grow(
+    state: State, source: Supply, pending: Counter[Demand], rank: int, rooms: dict[Machine, Shape]
+) -> None:
+    offer = source.offer
+    whole = Shape(*(part * offer.nodes for part in offer.shape))
+    short = 0 if source.broken else offer.least - supply.in_use(state, source)
+    for launched in range(min(supply.room(state, source), budget.affordable(state, offer))):
+        left = _absorb(pending, offer, whole, source.broken, rank)
+        if left is None and launched >= short:
+            break
+        rooms[machines.launch(state, offer)] = left or whole
+
+
+def _grow_to_size(
+    state: State, source: Supply, pending: Counter[Demand], rank: int, rooms: dict[Machine, Shape]
+) -> None:
+    offer, broken = source.offer, source.broken
+    wanted = Counter(
+        {
+            demand: count
+            for demand, count in pending.items()
+            if overflow.is_choice(demand, offer, rank)
+            and demand.fits(offer)
+            and demand.plugins.isdisjoint(broken)
+        }
+    )
+
+    def cut(places: int) -> tuple[Offer, Shape]:
+        one = sizing.cut(offer, wanted, places)
+        _absorb(wanted, one, one.shape, broken, rank)
+        return one, _absorb(pending, one, one.shape, broken, rank) or one.shape
+
     while wanted and supply.room(state, source) > 0:
-        one = sizing.cut(offer, wanted, offer.most - supply.in_use(state, source))
-        _absorb(wanted, one, one.shape, broken)
-        _absorb(pending, one, one.shape, broken)
-        machines.launch(state, one)
+        one, left = cut(offer.most - supply.in_use(state, source))
+        rooms[machines.launch(state, one)] = left
+    if rank + 1 < state.choices and supply.is_allowed(state, source) and not source.failures:
+        # Only a few are asked for at once, and the jobs of the others must not overflow meanwhile.
+        for places in range(offer.most - supply.in_use(state, source), 0, -1):
+            if wanted:
+                cut(places)
     if not wanted or supply.in_use(state, source) < offer.most or not supply.is_allowed(state, source):
         return
     pool = [machine for machine in supply.pool(state, source) if supply.takes_place(machine)]
@@ -93,6 +139,8 @@ def live(state: State) -> list[Machine]:
 
 def _can_ever_run(state: State, source: Supply, demand: Demand) -> bool:
     """Whether a machine of this offer, now or later, could run this without the user's help."""
+    if state.targets[source.offer.target].is_halted:
+        return False
     if any(m.state in SERVING and m.accepts(demand) for m in source.machines.values()):
         return True
     if not supply.is_allowed(state, source) or not demand.plugins.isdisjoint(source.broken):
@@ -109,7 +157,8 @@ def _reason_to_fail(state: State, demand: Demand, fitting: list[Supply]) -> str 
         return broken[0] if broken else "it fits no machine"
     fault = next((source.fault for source in fitting if source.given_up or source.taken_down), None)
     # Once the target has worked, `resume` may well succeed where failing would lose progress.
-    if not state.run.worked and all(s.given_up or why for s, why in zip(fitting, broken, strict=True)):
+    worked = any(supply.has_worked(state, source.offer) for source in fitting)
+    if not worked and all(s.given_up or why for s, why in zip(fitting, broken, strict=True)):
         return f"no machine could be started: {fault}"
     if fault and state.run.note is None:
         state.run.note = f"no machine can be had: {fault}"
@@ -157,13 +206,12 @@ def _revisit(state: State, machine: Machine) -> None:
     if waits and machine not in state.to_revisit:
         return
     # One that an earlier controller was starting, or had ready, is put to work if there is any.
-    in_service = (
-        machine.state in ("found_starting", "found_ready") and not machine.leaving and not state.halted
-    )
-    if not (machine.attempts or (in_service and state.expected)):
+    in_service = machine.state in ("found_starting", "found_ready") and not machine.leaving
+    has_work = not state.is_halted(machine.offer) and state.expects_work(machine.offer)
+    if not (machine.attempts or (in_service and has_work)):
         machines.retire(state, machine)
         return
-    source = state.supplies[machine.offer.name]
+    source = state.supplies[machine.offer.key]
     if not supply.takes_place(machine) and supply.in_use(state, source) >= machine.offer.most:
         # Another has taken its place, so it is started only to give up its files.
         machine.leaving = True
@@ -179,18 +227,18 @@ def _is_spare(state: State, machine: Machine) -> bool:
             return False
         # Keep it at hand while the run goes on, as its jobs may be resumed.
         return machine.state not in SERVING or is_quiet(state)
-    if machine.state not in SERVING or state.halted or is_quiet(state):
-        return True
     offer = machine.offer
+    if machine.state not in SERVING or state.is_halted(offer) or is_quiet(state):
+        return True
     if machine.state == "ready" and machine.idle_since is None:
         machine.idle_since = state.now
-    if state.expected and (
+    if state.expects_work(offer) and (
         offer.idle is None or machine.idle_since is None or state.now - machine.idle_since < offer.idle
     ):
         return False
     if offer.least and not offer.schedules_itself:
-        if sum(len(source.machines) for source in state.supplies.values()) <= offer.least:
-            return False
-        pool = supply.pool(state, state.supplies[offer.name])
+        pool = supply.pool(state, state.supplies[offer.key])
+        if len(state.targets) > 1 and not (state.expects_work(offer) or any(peer.active for peer in pool)):
+            return True
         return sum(peer.state in SERVING for peer in pool) > offer.least
     return True

@@ -74,7 +74,7 @@ def outgrown(state: State, pool: Sequence[Machine], pending: Counter[Demand]) ->
     alike = Counter({demand: count for demand, count in pending.items() if smallest.accepts(demand)})
     if smallest.frozen or not alike:
         return None
-    larger = cut(state.supplies[smallest.offer.name].offer, alike, 1)
+    larger = cut(state.supplies[smallest.offer.key].offer, alike, 1)
     starts = [attempt.started for attempt in smallest.attempts.values() if attempt.state == "running"]
     each = smallest.usual_seconds or max((state.now - (start or state.now) for start in starts), default=0.0)
     work = each * sum(demand.shape.cores * count for demand, count in alike.items())

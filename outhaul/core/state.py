@@ -1,6 +1,6 @@
 """All that the core knows about one run."""
 
-from collections import Counter
+from collections import Counter, OrderedDict, defaultdict
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -27,6 +27,35 @@ class RunRecord:
     next_attempt: int = 1
     note: str | None = None
     """Why it starts no more work."""
+    target_names: list[str] = field(default_factory=list)
+    budgets: list[float | None] = field(default_factory=list)
+    loss_limits: list[int] = field(default_factory=list)
+    """With several targets, these three have each one's name, `budget` and `max_losses`."""
+    worked_on: list[int] = field(default_factory=list)
+    """With several targets, those on which an attempt has started."""
+    max_failures: int | None = None
+
+    def on(self, target: int) -> str:
+        """Words that say which target is meant, where there are several."""
+        return f" on {self.target_names[target]}" if self.target_names else ""
+
+
+@dataclass(slots=True)
+class TargetState:
+    """How the work on one of the run's targets is going."""
+
+    waiting: int = 0
+    """The waiting jobs that may use it."""
+    proven_plugins: set[str] = field(default_factory=set)
+    longest: float = 0.0
+    """The seconds of its longest job."""
+    undelivered: int = 0
+    """Collections given up since the last one that worked."""
+    over_budget: bool = False
+
+    @property
+    def is_halted(self) -> bool:
+        return self.over_budget or self.undelivered >= UNDELIVERED_LIMIT
 
 
 @dataclass(slots=True)
@@ -52,8 +81,12 @@ class Gate:
     """A `Need`, with all the jobs that have it. It is open while no member is `remaining`."""
 
     need: Need
-    remaining: int
+    members: list[int] = field(default_factory=list)
+    """Those of the need, and the jobs that have since been made in the place of any."""
+    remaining: int = 0
     waiters: list[Job] = field(default_factory=list)
+    reservers: list[Job] = field(default_factory=list)
+    """The placeholders whose jobs may come to wait here."""
     needing_user: int = 0
     """How many of its members need the user."""
     failed: bool = False
@@ -62,6 +95,14 @@ class Gate:
     """How many bytes of its members' results each machine has made, under this controller."""
     main_holder: Machine | None = None
     """The one of those that has made most."""
+
+
+@dataclass(slots=True)
+class Turns:
+    """The jobs of a step with `max_parallel` that are ready or running, and the others that could be."""
+
+    taken: set[Job] = field(default_factory=set)
+    line: OrderedDict[Job, None] = field(default_factory=OrderedDict)
 
 
 class Changes(NamedTuple):
@@ -77,6 +118,8 @@ class State:
     run: RunRecord
     jobs: list[Job]
     supplies: dict[str, Supply]
+    """By their offer's key."""
+    targets: list[TargetState]
     now: float = 0.0
     slept: float = 0.0
     """Seconds for which the controller's process had slept by `now`."""
@@ -93,7 +136,15 @@ class State:
     demands: list[Demand] = field(default_factory=list)
     """The keys of `ready`, from the smallest to the largest."""
     to_check: list[Job] = field(default_factory=list)
+    to_expand: list[Job] = field(default_factory=list)
     checking: int = 0
+    """The jobs for which a `Check` or an `Expand` has not been answered."""
+    turns: defaultdict[int, Turns] = field(default_factory=lambda: defaultdict(Turns))
+    """By step."""
+    failing: set[Attempt] = field(default_factory=set)
+    """Under `max_failures`, the attempts that will fail their jobs once they have been collected."""
+    has_given_up: bool = False
+    """It has reached `max_failures`."""
     reopenings: int = 0
     """How many times a job that had succeeded has been reopened."""
     has_preferences: bool = False
@@ -120,11 +171,8 @@ class State:
     review: bool = True
     """Whether the whole pool needs a look, which costs more than one event should."""
 
-    proven_plugins: set[str] = field(default_factory=set)
-    longest: float = 0.0
-    undelivered: int = 0
-    """Collections given up since the last one that worked."""
-    over_budget: bool = False
+    choices: int = 1
+    """The most targets that any job may choose from."""
     stalled: bool = False
     """No ready job can get a machine until the user does something."""
     was_quiet: tuple[bool, bool] = (False, False)
@@ -139,8 +187,19 @@ class State:
 
     @property
     def halted(self) -> bool:
-        """Whether no more work is started."""
-        return self.over_budget or self.undelivered >= UNDELIVERED_LIMIT or self.only is not None
+        """Whether no more work is started anywhere."""
+        return self.only is not None or all(target.is_halted for target in self.targets)
+
+    def is_halted(self, offer: Offer) -> bool:
+        """Whether no more work is started on this offer's target."""
+        return self.only is not None or self.targets[offer.target].is_halted
+
+    @property
+    def over_budget(self) -> bool:
+        return any(target.over_budget for target in self.targets)
+
+    def expects_work(self, offer: Offer) -> bool:
+        return self.expected > 0 and self.targets[offer.target].waiting > 0
 
     @property
     def expected(self) -> int:

@@ -4,6 +4,7 @@ from outhaul.core.events import Say
 from outhaul.core.machine_states import ATTENDED, OPEN
 from outhaul.core.model import Machine
 from outhaul.core.state import State, Supply
+from outhaul.values import Offer
 
 TRIES = 3
 LONGEST_WAIT = 300.0
@@ -16,10 +17,15 @@ UNSTEADY_SECONDS = 1800.0
 """An offer that loses a machine and its successor within this time is avoided for as long again."""
 
 
+def peers(state: State, offer: Offer) -> list[Supply]:
+    """The supplies that share this offer's `least` and `most`."""
+    if offer.static:
+        return [state.supplies[offer.key]]
+    return [other for other in state.supplies.values() if other.offer.target == offer.target]
+
+
 def pool(state: State, supply: Supply) -> list[Machine]:
-    """The machines that share this offer's `least` and `most`."""
-    peers = [supply] if supply.offer.static else state.supplies.values()
-    return [machine for peer in peers for machine in peer.machines.values()]
+    return [machine for peer in peers(state, supply.offer) for machine in peer.machines.values()]
 
 
 def takes_place(machine: Machine) -> bool:
@@ -36,11 +42,11 @@ def in_use(state: State, supply: Supply) -> int:
 
 def is_allowed(state: State, supply: Supply) -> bool:
     """Whether machines of this offer are still to be asked for, now or after a wait."""
-    if supply.given_up or supply.taken_down:
+    if supply.given_up or supply.taken_down or state.targets[supply.offer.target].is_halted:
         return False
     return not supply.offer.fallback or all(
         other.failures or state.now < other.retry_at
-        for other in state.supplies.values()
+        for other in peers(state, supply.offer)
         if not other.offer.fallback
     )
 
@@ -61,13 +67,13 @@ def room(state: State, supply: Supply) -> int:
 
 
 def _has_stand_in(state: State, supply: Supply) -> bool:
-    others = state.supplies.values()
+    others = peers(state, supply.offer)
     return not supply.offer.fallback and any(other.offer.fallback and not other.given_up for other in others)
 
 
 def failed(state: State, machine: Machine, reason: str, *, capacity: bool = False) -> None:
     """Note that a machine never got to run a job. Those asked for together fail as one."""
-    supply = state.supplies[machine.offer.name]
+    supply = state.supplies[machine.offer.key]
     if machine.created <= supply.failed_at:
         return
     state.review = True
@@ -92,7 +98,7 @@ def failed(state: State, machine: Machine, reason: str, *, capacity: bool = Fals
 
 def lost(state: State, machine: Machine) -> None:
     """Note that the cloud took back a machine that worked. Those that ran side by side go as one."""
-    supply = state.supplies[machine.offer.name]
+    supply = state.supplies[machine.offer.key]
     if machine.created < supply.lost_at:
         return
     if state.now - supply.lost_at < UNSTEADY_SECONDS and _has_stand_in(state, supply):
@@ -106,11 +112,18 @@ def lost(state: State, machine: Machine) -> None:
 def proved(state: State, machine: Machine) -> None:
     """Note that a machine has started a job."""
     machine.proven = state.run.worked = True
-    supply = state.supplies[machine.offer.name]
+    if len(state.targets) > 1 and machine.offer.target not in state.run.worked_on:
+        state.run.worked_on.append(machine.offer.target)
+    supply = state.supplies[machine.offer.key]
     if supply.failures and (machine.created > supply.failed_at or supply.given_up):
         supply.failures = 0
         supply.given_up = False
         state.review = True
+
+
+def has_worked(state: State, offer: Offer) -> bool:
+    """Whether an attempt has ever started on this offer's target."""
+    return offer.target in state.run.worked_on if len(state.targets) > 1 else state.run.worked
 
 
 def ask_afresh(state: State) -> None:

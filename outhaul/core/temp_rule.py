@@ -1,7 +1,8 @@
 """When a job's `temp` outputs may be removed."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from functools import cache
+from itertools import chain
 
 from outhaul.core.model import FINAL, Job
 from outhaul.core.state import Gate, State
@@ -20,14 +21,17 @@ def no_longer_needed(state: State, changed: Iterable[Job], lacks_files: Callable
     def may_run_again(job: Job) -> bool:
         return lacks_files(job) and not all(map(has_ended, gates_behind(job)))
 
-    # From the last waiter, which is the likeliest to be unfinished.
+    def users(gate: Gate) -> Iterator[Job]:
+        # From the last, which is the likeliest to be unfinished.
+        return chain(reversed(gate.reservers), reversed(gate.waiters))
+
     @cache
     def has_ended(gate: Gate) -> bool:
-        return all(job.state in FINAL and not may_run_again(job) for job in reversed(gate.waiters))
+        return all(job.state in FINAL and not may_run_again(job) for job in users(gate))
 
     @cache
     def has_succeeded(gate: Gate) -> bool:
-        return has_ended(gate) and all(job.state == "succeeded" for job in gate.waiters)
+        return has_ended(gate) and all(job.state in ("succeeded", "expanded") for job in users(gate))
 
     pending = [
         gate for job in changed for gate in (*gates_behind(job), *(state.gates[n] for n in job.groups))
@@ -36,10 +40,10 @@ def no_longer_needed(state: State, changed: Iterable[Job], lacks_files: Callable
     members: dict[Job, None] = {}
     while pending:
         gate = pending.pop()
-        if gate in seen or not gate.waiters or not has_ended(gate):
+        if gate in seen or not (gate.waiters or gate.reservers) or not has_ended(gate):
             continue
         seen.add(gate)
-        for index in gate.need.members:
+        for index in gate.members:
             members[job := state.jobs[index]] = None
             if lacks_files(job):
                 pending += [state.gates[group] for group in job.groups]

@@ -15,9 +15,7 @@ def on_waits(state: State, event: events.MachineWaits) -> None:
     if machine.state not in BOOTING or machine.note == event.reason:
         return
     # One reason is said once, however many machines wait for it.
-    if not any(
-        other.note == event.reason for other in supply.pool(state, state.supplies[machine.offer.name])
-    ):
+    if not any(other.note == event.reason for other in supply.pool(state, state.supplies[machine.offer.key])):
         state.decisions.append(Say(f"{machine.id} {event.reason}"))
     machine.note = machine.wait = event.reason
     machines.bill(state, machine, 0 if machine.is_new else machine.nodes)

@@ -5,6 +5,7 @@ import time
 from collections import deque
 from collections.abc import AsyncIterator, Callable, Collection, Sequence
 from contextlib import suppress
+from typing import Any, cast
 
 from outhaul import clock
 from outhaul.backends.base import Backend
@@ -13,6 +14,7 @@ from outhaul.core.events import Decision, Event, Say
 from outhaul.core.machine_states import OPEN
 from outhaul.core.model import Attempt, Job, Machine
 from outhaul.core.state import State
+from outhaul.engine.expander import Expander
 from outhaul.engine.harvests import Harvests
 from outhaul.engine.job_loader import JobLoader
 from outhaul.engine.lane import Lane
@@ -23,7 +25,7 @@ from outhaul.engine.reuse_check import ReuseCheck
 from outhaul.engine.step_lock import StepLock
 from outhaul.engine.temp_outputs import TempOutputs
 from outhaul.errors import OuthaulError
-from outhaul.ledger.writer import RunWriter
+from outhaul.ledger.writer import Additions, RunWriter
 from outhaul.storage.results import ResultStore
 from outhaul.values import Verb
 
@@ -44,31 +46,44 @@ class Controller:
     """Public: `id` and `machines`."""
 
     def __init__(
-        self, writer: RunWriter, state: State, backend: Backend, store: ResultStore, step_lock: StepLock
+        self,
+        writer: RunWriter,
+        state: State,
+        backends: Sequence[Backend],
+        store: ResultStore,
+        step_lock: StepLock,
     ) -> None:
         self.id = writer.handle.id
         self.handle = writer.handle
         self.writer = writer
         self.state = state
-        self.backend = backend
+        self.backends = backends
+        """One for each of the run's targets."""
         self.store = store
         self.step_lock = step_lock
         self.mailbox = Mailbox(self._apply)
         self.jobs = JobLoader(writer, store, state)
         self.harvests = Harvests(state)
-        self.pacer = Pacer(len(state.jobs))
+        self.pacer = Pacer(state.counts.total())
         self.on_say: Callable[[Say], None] = lambda say: None
         self.on_failure: Callable[[str, Job, Attempt | None], None] = lambda name, job, attempt: None
         self.on_stored: list[Callable[[Collection[Job]], None]] = []
         """Each is told of the jobs that have changed, once the ledger has the changes."""
+        self.on_added: list[Callable[[Additions], None]] = [self._note_additions]
+        """Each is told of jobs that a fan-out has made, before `on_stored` is."""
 
         self._sessions: dict[str, MachineSession] = {}
         self._new_sessions: deque[MachineSession] = deque()
         self._applied: list[int] = []
         self._temp = TempOutputs(writer, state, store, self.jobs, self.mailbox)
-        self._reuse = ReuseCheck(writer, state, store, self.jobs, step_lock, self._temp, self.mailbox)
+        self._expander = Expander(writer, state, store, self.jobs, backends, self.mailbox)
+        self._reuse = ReuseCheck(
+            writer, state, store, self.jobs, step_lock, self._temp, self.mailbox, self._expander.may_make
+        )
         self._to_check: deque[Job] = deque()
         self._timekeeper: asyncio.Task[None]
+        self._to_expand: deque[Job] = deque()
+        self._expanding: asyncio.Task[None] | None = None
         self._checker: asyncio.Task[None] | None = None
         self._removals: set[asyncio.Task[None]] = set()
         self._failed: set[Job] = {job for job in state.jobs if job.state == "failed"}
@@ -112,8 +127,13 @@ class Controller:
         requests = self.handle.requests()
         self._applied += [number for number, _, _ in requests]
         # Together, so that no machine is launched for a `resume` that a `cancel` has overtaken.
-        self.mailbox.flush(*(_REQUESTS[action](**value) for _, action, value in requests))
+        self.mailbox.flush(*(_REQUESTS[action](**self._current(value)) for _, action, value in requests))
         return bool(requests)
+
+    def _current(self, request: dict[str, Any]) -> dict[str, Any]:
+        """What was asked of a placeholder holds for the jobs that have taken its place meanwhile."""
+        jobs = request.get("jobs")
+        return {**request, "jobs": list(self.jobs.lineage.current(jobs))} if jobs else request
 
     async def _keep_time(self) -> None:
         while True:
@@ -128,15 +148,18 @@ class Controller:
             if type(event) is events.MachineHeld or type(event) is events.MachineDestroyed:
                 del self._sessions[event.machine]
         decisions = reactor.handle(self.state, happened, time.time(), clock.slept())
-        self._store(decisions, [*said, *(decision for decision in decisions if type(decision) is Say)])
+        additions = [cast(Additions, event.record) for event in happened if type(event) is events.Expanded]
+        self._store(decisions, [*said, *(one for one in decisions if type(one) is Say)], additions)
         self._act(decisions)
 
-    def _store(self, decisions: Sequence[Decision], said: Sequence[Say]) -> None:
+    def _store(
+        self, decisions: Sequence[Decision], said: Sequence[Say], additions: Sequence[Additions]
+    ) -> None:
         changes = self.state.changes
         if not (changes.jobs or changes.attempts or changes.machines or said or self._applied):
             return
         intents = {
-            opened.machine.id: self.backend.intend(opened.machine.id, opened.machine.offer)
+            opened.machine.id: self._backend(opened.machine).intend(opened.machine.id, opened.machine.offer)
             for opened in decisions
             if type(opened) is events.Open and not self.writer.has_machine(opened.machine.id)
         }
@@ -155,9 +178,12 @@ class Controller:
             self._failures_noted += 1
             notes.append(f"{self.jobs.ids[job.index]} failed: {(job.reason or '').partition(chr(10))[0]}")
         applied, self._applied = self._applied, []
-        self.writer.store(self.state, intents=intents, notes=notes, applied=applied)
+        self.writer.store(self.state, intents=intents, notes=notes, applied=applied, additions=additions)
 
         self._failed.update(failed)
+        for added in additions:
+            for take in self.on_added:
+                take(added)
         self._follow(changes.jobs)
         for listener in self.on_stored:
             listener(changes.jobs)
@@ -165,6 +191,13 @@ class Controller:
             self.on_say(say)
         for job in failed:
             self.on_failure(self.jobs.ids[job.index], job, attempts.get(job.last or 0))
+
+    def _note_additions(self, added: Additions) -> None:
+        self.pacer.resize(self.state.counts.total())
+        self._temp.note_jobs(added.first)
+
+    def _backend(self, machine: Machine) -> Backend:
+        return self.backends[machine.offer.target]
 
     def _follow(self, changed: Collection[Job]) -> None:
         if self.state.reopenings:
@@ -192,6 +225,10 @@ class Controller:
                     self._to_check.extend(jobs)
                     if self._checker is None or self._checker.done():
                         self._checker = self.mailbox.spawn(self._check())
+                case events.Expand(jobs):
+                    self._to_expand.extend(jobs)
+                    if self._expanding is None or self._expanding.done():
+                        self._expanding = self.mailbox.spawn(self._expand())
                 case events.Open(machine):
                     self._open(machine)
                 case events.Retire(machine):
@@ -208,7 +245,7 @@ class Controller:
     def _open(self, machine: Machine) -> MachineSession:
         if machine.id not in self._sessions:
             session = MachineSession(
-                machine, self.backend, self.writer, self.mailbox, self.harvests, self._lane_label
+                machine, self._backend(machine), self.writer, self.mailbox, self.harvests, self._lane_label
             )
             self._sessions[machine.id] = session
             self._new_sessions.append(session)
@@ -221,6 +258,11 @@ class Controller:
         while self._to_check:
             jobs = [self._to_check.popleft() for _ in range(min(len(self._to_check), CHECK_BATCH))]
             await self._reuse.check(jobs)
+            await asyncio.sleep(0)
+
+    async def _expand(self) -> None:
+        while self._to_expand:
+            await self._expander.expand(self._to_expand.popleft())
             await asyncio.sleep(0)
 
     def drop_checkpoint(self, folder: str) -> None:

@@ -50,7 +50,7 @@ class Harvests(dict[str, Harvest]):
 
     def needed_by(self, attempts: Iterable[Attempt]) -> list[str]:
         groups = {group for attempt in attempts for group in attempt.job.groups}
-        members = (member for group in groups for member in self._state.gates[group].need.members)
+        members = (member for group in groups for member in self._state.gates[group].members)
         harvests = list(dict.fromkeys(self._of_job[m] for m in members if m in self._of_job))[
             -UPSTREAM_LIMIT:
         ]

@@ -22,7 +22,7 @@ def write_index(writer: RunWriter, store: ResultStore) -> None:
 
     def rows() -> Iterator[IndexRow]:
         for job, step, values, state, folder in writer.index():
-            params = dict(zip(handle.steps[step].parameters, json.loads(values), strict=True))
+            params = handle.steps[step].params(json.loads(values))
             if job in gone:
                 yield IndexRow(job, params, "removed", "")
             else:

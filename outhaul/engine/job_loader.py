@@ -11,34 +11,50 @@ from outhaul.core.model import Attempt, Job
 from outhaul.core.state import Gate, State
 from outhaul.errors import OuthaulError
 from outhaul.ledger.writer import RunWriter
-from outhaul.planning.file_sets import FileSet, Member, gather, merged_summary
+from outhaul.planning.file_sets import FileSet, Member, Reading, gather, merged_summary
+from outhaul.planning.job_rows import load_group, load_job_spec
 from outhaul.planning.jobs import PreparedJob
 from outhaul.planning.manifests import Manifests
-from outhaul.planning.recording import load_input, load_job_spec, load_urls
+from outhaul.planning.private_files import load_input, load_urls
+from outhaul.spec.links import no_match
+from outhaul.spec.plan import Group
 from outhaul.storage.results import Manifest, ResultStore
 
 KEPT_GROUPS = 256
 
-_Key = tuple[int, bool]
-"""A group's number, and whether the job that needs it reads its manifests."""
+_Key = tuple[int, Reading]
+"""A group's number, and what the job that needs it can read of its members."""
 
 
 class JobLoader:
     """It reads jobs as they are needed, so that a large run stays small."""
 
     def __init__(self, writer: RunWriter, store: ResultStore, state: State) -> None:
-        self.ids = writer.job_ids()
+        self.ids = writer.job_ids(len(state.jobs))
+        self.lineage = writer.handle.lineage()
         self._writer = writer
         self._store = store
         self._state = state
-        self._groups = list(writer.parts("group"))
-        urls = load_urls(writer.handle)
-        self._input = lru_cache(maxsize=1024)(lambda n: load_input(writer.part("input", n), urls.get(str(n))))
+        self.groups: list[Group] = list(map(load_group, writer.parts("group")))
+        """The core's gates have their present members."""
+        self.urls = load_urls(writer.handle)
+        self.input = lru_cache(maxsize=1024)(self._load_input)
         self._manifests = Manifests(store)
         self._gathered: OrderedDict[_Key, FileSet] = OrderedDict()
         self._news: deque[tuple[int, bytes | None]] = deque()
         """Changes to those two. The next thread that gathers makes them, so the loop never waits for it."""
         self._gathering = threading.Lock()
+
+    def _load_input(self, number: int) -> FileSet:
+        return load_input(self._writer.part("input", number), self.urls.get(str(number)))
+
+    def listed_steps(self, job: Job) -> list[str | None]:
+        """For each of its groups that is laid out under `needs/`, the step."""
+        groups = (self.groups[number] for number in job.groups)
+        return [self._step_of(group) if group.layout == "needs" else None for group in groups]
+
+    def _step_of(self, group: Group) -> str:
+        return group.match.step if group.match else self.ids[group.members[0]].partition("/")[0]
 
     def step(self, job: Job) -> str:
         return self.ids[job.index].partition("/")[0]
@@ -46,9 +62,11 @@ class JobLoader:
     def read(self, jobs: Sequence[Job]) -> list[PreparedJob]:
         """Without their upstream files."""
         found, steps = {}, self._writer.handle.steps
-        for index, name, step, values, stored in self._writer.definitions([job.index for job in jobs]):
-            spec, inputs = load_job_spec(stored)
-            found[index] = PreparedJob(name, steps[step], values, spec, list(map(self._input, inputs)))
+        for index, name, number, values, stored in self._writer.definitions([job.index for job in jobs]):
+            (spec, inputs), step = load_job_spec(stored), steps[number]
+            if isinstance(values, dict):
+                step, values = step._replace(parameters=tuple(values)), list(values.values())
+            found[index] = PreparedJob(name, step, values, spec, list(map(self.input, inputs)))
         return [found[job.index] for job in jobs]
 
     async def prepare(self, jobs: Sequence[Job]) -> Sequence[PreparedJob | OuthaulError]:
@@ -86,9 +104,8 @@ class JobLoader:
     def _with_upstream(
         self, jobs: Sequence[Job], prepared: Sequence[PreparedJob]
     ) -> list[PreparedJob | OuthaulError]:
-        keys = [
-            [(n, one.reads_manifests) for n in job.groups] for job, one in zip(jobs, prepared, strict=True)
-        ]
+        readings = (one.reading for one in prepared)
+        keys = [[(n, reading) for n in job.groups] for job, reading in zip(jobs, readings, strict=True)]
         with self._gathering:
             self._take_news()
             groups = self._gather({key: None for own in keys for key in own})
@@ -96,7 +113,7 @@ class JobLoader:
         for one, own in zip(prepared, keys, strict=True):
             upstream = [groups[key] for key in own]
             error = next((files for files in upstream if isinstance(files, OuthaulError)), None)
-            found.append(error or one._replace(upstream=cast(list[FileSet], upstream)))
+            found.append(error or one.with_upstream(cast(list[FileSet], upstream)))
         return found
 
     def _gather(self, keys: Collection[_Key]) -> dict[_Key, FileSet | OuthaulError]:
@@ -109,10 +126,11 @@ class JobLoader:
         except OuthaulError as error:
             return groups | dict.fromkeys(members, error)
         for key, some in members.items():
-            group = self._groups[key[0]]
-            how, shared = (group["layout"], group["into"], key[1]), group.get("shared", False)
+            group = self.groups[key[0]]
             try:
-                groups[key] = self._gathered[key] = gather(self._store, manifests, some, *how, shared=shared)
+                if (match := group.match) and not self.lineage.in_order(self._state.gates[key[0]].members):
+                    raise no_match(match.step, match.names, match.values, "this job")
+                groups[key] = self._gathered[key] = gather(self._store, manifests, some, group, key[1])
             except OuthaulError as error:
                 groups[key] = error
         for key in filter(self._gathered.__contains__, keys):
@@ -122,8 +140,8 @@ class JobLoader:
         return groups
 
     def _members(self, group: int) -> list[Member]:
-        succeeded = (m for m in self._groups[group]["members"] if self._state.jobs[m].state == "succeeded")
-        return [Member(self.ids[index], self.ids[index]) for index in succeeded]
+        succeeded = (m for m in self._state.gates[group].members if self._state.jobs[m].state == "succeeded")
+        return [Member(self.ids[index], self.ids[index]) for index in self.lineage.in_order(succeeded)]
 
     def remember(self, jobs: Mapping[int, PreparedJob]) -> None:
         """Call this before the attempts with these ids are sent."""

@@ -17,7 +17,7 @@ from outhaul.errors import OuthaulError, describe
 from outhaul.ledger.handle import ENDED, RunHandle
 from outhaul.ledger.writer import RunWriter
 from outhaul.planning.environment import forget_environment, load_environment
-from outhaul.planning.recording import urls_file
+from outhaul.planning.private_files import forget_private_files
 from outhaul.planning.targets import BlockStore, find_secrets, load_run_target, require_secrets
 from outhaul.storage.results import ResultStore
 from outhaul.traffic import Traffic
@@ -53,7 +53,7 @@ async def _make_controller(
 ) -> Controller:
     home, writer = handle.ledger.home, RunWriter(handle)
     steps = handle.steps
-    target = await load_run_target(handle, blocks)
+    targets = [await load_run_target(handle, blocks, number) for number in range(len(handle.targets))]
     secrets = await find_secrets({name for step in steps for name in step.secrets}, blocks)
     state = writer.load(only=only)
 
@@ -78,32 +78,41 @@ async def _make_controller(
     if step_lock.held and not store.is_marked:
         store.mark()
         writer.save_mark()
-    plugins = list(handle.plugins.values())
-    context = Context(
-        home,
-        handle.id,
-        writer.next_epoch(),
-        secrets,
-        load_environment(home, handle.id),
-        plugins,
-        traffic=traffic,
-        transfer=getattr(target, "transfer", "relay"),
-    )
-    backend = open_backend(target, context)
-    stack.push_async_callback(backend.close)
-    records = (writer.machine_record(m.id) for m in state.machines.values() if m.destroyed_at is None)
-    await backend.rejoin([record for record in records if record])
-    return Controller(writer, state, backend, store, step_lock)
+    epoch, environment, backends = writer.next_epoch(), load_environment(home, handle.id), []
+    for number, target in enumerate(targets):
+        # A target hears only of the secrets and plugins of the steps that may run there.
+        own = [step for step in steps if number in step.targets]
+        context = Context(
+            home,
+            handle.id,
+            epoch,
+            {name: secrets[name] for step in own for name in step.secrets if name in secrets},
+            environment,
+            list({plugin.digest: plugin for step in own for plugin in step.plugins}.values()),
+            traffic=traffic,
+            transfer=getattr(target, "transfer", "relay"),
+            target=number,
+            engine=target.engine,
+        )
+        backends.append(backend := open_backend(target, context))
+        stack.push_async_callback(backend.close)
+        left = [m.id for m in state.machines.values() if m.destroyed_at is None and m.offer.target == number]
+        await backend.rejoin(list(filter(None, map(writer.machine_record, left))))
+    return Controller(writer, state, backends, store, step_lock)
 
 
 async def _conclude(controller: Controller, outcome: RunState) -> None:
     handle, state = controller.handle, controller.state
     if state.machines and all(machine.destroyed_at is not None for machine in state.machines.values()):
-        try:
-            await controller.backend.release()
-        except OuthaulError as error:
-            outcome = "held"
-            state.run.note = f"what its machines shared could not be removed: {error}"
+        # Not sooner for any of them: two targets may share an account, and `release` sweeps all of the run's.
+        for number in sorted({machine.offer.target for machine in state.machines.values()}):
+            try:
+                await controller.backends[number].release()
+            except OuthaulError as error:
+                outcome = "held"
+                state.run.note = (
+                    f"what its machines{state.run.on(number)} shared could not be removed: {error}"
+                )
     ran_its_course = outcome in ("succeeded", "failed")
     if (absence := controller.store.absence()) and outcome != "cancelled":
         outcome, state.run.note = "held", str(absence)
@@ -119,6 +128,6 @@ async def _conclude(controller: Controller, outcome: RunState) -> None:
     controller.writer.end(outcome)
     if outcome in ENDED:
         controller.store.unmark()
-        urls_file(handle).unlink(missing_ok=True)
+        forget_private_files(handle)
         forget_environment(handle.ledger.home, handle.id)
         shutil.rmtree(handle.ledger.home.path / "runs" / handle.id / "plugins", ignore_errors=True)

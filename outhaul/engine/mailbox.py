@@ -30,8 +30,8 @@ class Mailbox:
             self._posted += happened
             self._schedule()
 
-    def say(self, text: str) -> None:
-        self._said.append(Say(text))
+    def say(self, text: str, *, is_warning: bool = True) -> None:
+        self._said.append(Say(text, is_warning=is_warning))
         self._schedule()
 
     def _schedule(self) -> None:

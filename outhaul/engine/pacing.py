@@ -14,6 +14,10 @@ class Pacer:
         self.nodes = 0
         self._small = jobs <= SMALL_RUN
 
+    def resize(self, jobs: int) -> None:
+        """A fan-out has left the run with this many jobs."""
+        self._small &= jobs <= SMALL_RUN
+
     @property
     def one_by_one(self) -> bool:
         """Whether each attempt gets task runs of its own."""

@@ -10,7 +10,8 @@ from outhaul.core.model import Job, RunState
 from outhaul.engine.controller import Controller
 from outhaul.errors import OuthaulError
 from outhaul.ledger.publishing import publish_folders, save_publish_problems
-from outhaul.planning.recording import load_job_spec
+from outhaul.ledger.writer import Additions
+from outhaul.planning.job_rows import load_job_spec
 from outhaul.records import JobSpec
 from outhaul.storage.destinations import open_destination
 from outhaul.storage.publish import problems
@@ -32,7 +33,7 @@ CANCEL_GRACE = 3.0
 async def publishing(run: Controller, traffic: Traffic) -> AsyncIterator["PublishQueue | None"]:
     """None for a run that publishes nothing."""
     folders = publish_folders(run.handle)
-    if not folders:
+    if not (folders or any(step.publishes for step in run.handle.steps)):
         yield None
         return
     queue = PublishQueue(run, folders, traffic)
@@ -64,8 +65,15 @@ class PublishQueue:
         self._publisher: Publisher | None = None
         self._worker: asyncio.Task[None] | None = None
         self._ending = self._loop.create_future()
+        run.on_added.append(self._add)
         run.on_stored.append(self._take)
         self._take(run.state.jobs)
+
+    def _add(self, added: Additions) -> None:
+        folders = publish_folders(self._run.handle, added.first)
+        self._folders.update({self._run.jobs.ids[index]: folder for index, folder in folders.items()})
+        self._indexes.update({row.id: row.job for row in added.rows})
+        self._publishing.update(folders)
 
     def _count(self, size: int) -> None:
         def add() -> None:

@@ -1,7 +1,7 @@
 """Sorting a run's jobs into those whose stored result stands, and those that must run."""
 
 import asyncio
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import NamedTuple
 
 from outhaul.core.events import Checked, Pause
@@ -36,6 +36,7 @@ class ReuseCheck:
         step_lock: StepLock,
         temp: TempOutputs,
         mailbox: Mailbox,
+        may_make: Callable[[str, Mapping[str, str]], bool],
     ) -> None:
         self._writer = writer
         self._store = store
@@ -47,7 +48,13 @@ class ReuseCheck:
         self._announced: set[str] = set()
         self._ids: set[str] = set()
         self._unclaimed = set(writer.parts("unclaimed")) if writer.handle.spec["partial"] else None
-        self._finder = Finder(store, self._has_left, writer.handle.spec["partial"])
+        self._late = {step.name for step in writer.handle.steps if step.is_late}
+        self._may_make = may_make
+        self._finder = Finder(store, self._has_left, writer.handle.spec["partial"], self._may_return)
+
+    def _may_return(self, job: str, params: Mapping[str, str]) -> bool:
+        step = job.partition("/")[0]
+        return step in self._late and self._may_make(job, params)
 
     def _has_left(self, folder: str) -> bool:
         if self._unclaimed is not None:
@@ -124,7 +131,7 @@ class ReuseCheck:
             for group, files in zip(job.groups, prepared.upstream, strict=True):
                 if files.lacking and group not in lacking:
                     names = set(files.lacking)
-                    lacking[group] = [m for m in self._state.gates[group].need.members if ids[m] in names]
+                    lacking[group] = [m for m in self._state.gates[group].members if ids[m] in names]
                     self._announce(files.lacking[0].partition("/")[0], prepared.step.name)
         return lacking
 

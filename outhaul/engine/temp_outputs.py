@@ -31,6 +31,10 @@ class TempOutputs:
         self._mailbox = mailbox
         self._makers = writer.jobs_with_temp() if state.gates else set()
         self._removable = self._makers.difference(writer.parts("needed_elsewhere"))
+        if writer.handle.spec["partial"]:
+            # Whether a job that the selection left out would need those made at run time is not known.
+            late = {step.name for step in writer.handle.steps if step.is_late}
+            self._removable = {n for n in self._removable if jobs.step(state.jobs[n]) not in late}
         self._whole: set[int] = set()
         """The makers that are known to have reused a result with all of its files."""
         self._changed: dict[Job, None] = {}
@@ -43,6 +47,13 @@ class TempOutputs:
     @property
     def are_declared(self) -> bool:
         return bool(self._makers)
+
+    def note_jobs(self, first: int) -> None:
+        """Take account of the jobs that a fan-out has just made, from this index on."""
+        made = self._writer.jobs_with_temp(first)
+        self._makers |= made
+        if not self._writer.handle.spec["partial"]:
+            self._removable |= made
 
     def note_reused(self, job: Job, manifest: Manifest) -> None:
         if manifest.lacks_files:

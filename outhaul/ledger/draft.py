@@ -31,6 +31,14 @@ class Row(NamedTuple):
     recipe: str
 
 
+def insert_jobs(db: sqlite3.Connection, run: int, rows: Sequence[Row]) -> None:
+    """They are numbered on from the run's last job, and start as waiting."""
+    db.executemany(f"INSERT INTO definitions VALUES ({run}, ?, ?, ?, ?, ?, ?, ?)", rows)
+    for first in rows[:1]:
+        statement = "INSERT INTO jobs (run, job) SELECT run, job FROM definitions WHERE run = ? AND job >= ?"
+        db.execute(statement, (run, first.job))
+
+
 def new_run_id(name: str) -> str:
     """An id that is also safe in clouds' names and tags."""
     stem = re.sub(r"[^a-z0-9]+", "-", name.lower())[:20].strip("-") or "run"
@@ -50,11 +58,7 @@ class RunDraft:
         key, rows = self.handle.key, iter(rows)
         while batch := list(islice(rows, BATCH)):
             with self.ledger.transaction() as db:
-                db.executemany(f"INSERT INTO definitions VALUES ({key}, ?, ?, ?, ?, ?, ?, ?)", batch)
-                db.execute(
-                    "INSERT INTO jobs (run, job) SELECT run, job FROM definitions WHERE run = ? AND job >= ?",
-                    (key, self._jobs),
-                )
+                insert_jobs(db, key, batch)
             self._jobs += len(batch)
 
     def publish(self, spec: Mapping[str, Any], record: RunRecord, parts: Mapping[str, Sequence[Any]]) -> None:

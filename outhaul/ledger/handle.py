@@ -2,15 +2,16 @@
 
 import json
 import time
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from functools import cached_property
 from typing import Any
 
 from outhaul.errors import BadInput
 from outhaul.ledger.database import Ledger, encode, storable
 from outhaul.ledger.locks import has_controller
-from outhaul.records import decoder
-from outhaul.values import PackedPlugin, StepSpec
+from outhaul.records import Platform, Shape, decoder
+from outhaul.spec.lineage import Lineage
+from outhaul.values import Offer, PackedPlugin, Sizing, StepSpec
 
 ENDED = ("succeeded", "failed", "cancelled")
 
@@ -20,6 +21,16 @@ def _nearest(word: str, known: Sequence[str]) -> str:
 
     close = difflib.get_close_matches(word, known[:5000], n=1)
     return f"Did you mean {close[0]}? " if close else ""
+
+
+def _load_offer(stored: dict[str, Any]) -> Offer:
+    # The first release stored 0 nodes for a machine that does not schedule itself.
+    offer = Offer(**{"schedules_itself": stored["nodes"] > 0, **stored})
+    if offer.sizing:
+        offer = offer._replace(sizing=decoder(Sizing)(offer.sizing))
+    return offer._replace(
+        shape=Shape(*offer.shape), platform=Platform(*offer.platform), nodes=offer.nodes or 1
+    )
 
 
 class RunHandle:
@@ -88,6 +99,22 @@ class RunHandle:
         return spec
 
     @cached_property
+    def targets(self) -> list[dict[str, Any]]:
+        """Each one's `name` and `settings`, and where its credentials are."""
+        first = self.spec["target"]
+        return self.spec.get("targets") or [{"name": first["settings"]["kind"], **first}]
+
+    @property
+    def kinds(self) -> str:
+        """The kinds of its targets, as users see them."""
+        return ", ".join(dict.fromkeys(target["settings"]["kind"] for target in self.targets))
+
+    @cached_property
+    def offers(self) -> dict[str, Offer]:
+        """By key."""
+        return {offer.key: offer for offer in map(_load_offer, self.spec["offers"])}
+
+    @cached_property
     def steps(self) -> list[StepSpec]:
         return list(map(decoder(StepSpec), self.spec["steps"]))
 
@@ -95,6 +122,22 @@ class RunHandle:
     def plugins(self) -> dict[str, PackedPlugin]:
         """By digest."""
         return {plugin.digest: plugin for step in self.steps for plugin in step.plugins}
+
+    def lineage(self) -> Lineage:
+        lineage = Lineage()
+        query = """SELECT json_extract(value, '$.placeholder', '$.first', '$.count') FROM parts
+                   WHERE run = ? AND kind = 'fan_out' ORDER BY number"""
+        for (numbers,) in self.ledger.rows(query, self.key):
+            placeholder, first, count = json.loads(numbers)
+            lineage.add(placeholder, range(first, first + count))
+        return lineage
+
+    def in_order(self, query: str, *values: object) -> Iterator[Any]:
+        """Rows that start with a job's number, and are sorted by it, in the order of the job file."""
+        rows = self.ledger.scan(query, *values)
+        if not (lineage := self.lineage()).heirs:
+            return rows
+        return iter(sorted(rows, key=lambda row: lineage.rank(row[0])))
 
     def record(self) -> dict[str, Any]:
         record: dict[str, Any] = json.loads(self._column("record"))

@@ -8,12 +8,15 @@ from outhaul.ledger.handle import RunHandle
 SHOWN_PROBLEMS = 5
 
 
-def publish_folders(handle: RunHandle) -> dict[int, str]:
-    """By the job's index."""
+def publish_folders(handle: RunHandle, first: int = 0) -> dict[int, str]:
+    """By the job's index, from `first` on."""
     # Looking for the text first saves parsing every job of a run that publishes nothing.
-    query = """SELECT job, recipe FROM definitions WHERE run = ? AND instr(recipe, '"publish":')"""
+    query = (
+        """SELECT job, recipe FROM definitions WHERE run = ? AND job >= ? AND instr(recipe, '"publish":')"""
+    )
     folders = (
-        (job, json.loads(recipe).get("publish")) for job, recipe in handle.ledger.scan(query, handle.key)
+        (job, json.loads(recipe).get("publish"))
+        for job, recipe in handle.ledger.scan(query, handle.key, first)
     )
     return {job: folder for job, folder in folders if folder}
 

@@ -24,12 +24,12 @@ def machine_spans(handle: RunHandle) -> list[tuple[str, float, float | None]]:
     )
 
 
-def job_rows(handle: RunHandle) -> Iterator[tuple[str, int, str, str, str, int]]:
-    """Each job's id, step, parameters as JSON, state and reason, and whether it was reused."""
+def job_rows(handle: RunHandle) -> Iterator[tuple[int, str, int, str, str, str, int]]:
+    """Each job's index, id, step, parameters as JSON, state and reason, and whether it was reused."""
     query = """
-        SELECT d.id, d.step, d.parameters, j.state, coalesce(j.reason, ''), j.reused
+        SELECT d.job, d.id, d.step, d.parameters, j.state, coalesce(j.reason, ''), j.reused
         FROM definitions d JOIN jobs j USING (run, job) WHERE d.run = ? ORDER BY d.job"""
-    return handle.ledger.scan(query, handle.key)
+    return handle.in_order(query, handle.key)
 
 
 def attempt_rows(handle: RunHandle, until: float) -> Iterator[Any]:

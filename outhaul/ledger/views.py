@@ -49,6 +49,8 @@ class MachineStatus(NamedTuple):
     exists: bool
     cost_per_hour: float
     """What it costs now."""
+    target: str = ""
+    """The name of its target: a file, a block or a kind."""
 
 
 @dataclass(frozen=True)
@@ -122,22 +124,28 @@ def read_run(handle: RunHandle) -> Run:
 
 
 def read_jobs(handle: RunHandle) -> Iterator[JobStatus]:
+    return (job for _, job in read_numbered_jobs(handle))
+
+
+def read_numbered_jobs(handle: RunHandle) -> Iterator[tuple[int, JobStatus]]:
     results, steps = handle.spec["results"], handle.steps
     # What `locate` puts on each side of a folder, worked out once for all the jobs.
     around = locate(results, "\0").split("\0")
     query = """
-        SELECT d.id, d.step, d.parameters, j.state, j.reason, j.exit_code, j.attempts, j.reused,
+        SELECT d.job, d.id, d.step, d.parameters, j.state, j.reason, j.exit_code, j.attempts, j.reused,
                a.folder, a.machine, iif(a.ended IS NULL, NULL, a.spent + a.seconds), nullif(a.peak_memory, 0)
         FROM definitions d JOIN jobs j USING (run, job)
         LEFT JOIN attempts a ON a.run = j.run AND a.id = coalesce(j.current, j.last)
         WHERE d.run = ? ORDER BY d.job"""
-    rows = handle.ledger.scan(query, handle.key)
-    for job, step, values, state, reason, code, attempts, reused, folder, *use in rows:
-        name, parameters = steps[step].name, steps[step].parameters
-        params = dict(zip(parameters, json.loads(values), strict=True))
+    rows = handle.in_order(query, handle.key)
+    for index, job, step, values, state, reason, code, attempts, reused, folder, *use in rows:
+        name, params = steps[step].name, steps[step].params(json.loads(values))
         left = folder.join(around) if folder and folder.startswith(".failed/") else None
-        yield JobStatus(
-            job, name, params, state, reason, code, attempts, bool(reused), job.join(around), left, *use
+        yield (
+            index,
+            JobStatus(
+                job, name, params, state, reason, code, attempts, bool(reused), job.join(around), left, *use
+            ),
         )
 
 
@@ -157,18 +165,36 @@ def read_overview(handle: RunHandle, limit: int) -> list[tuple[str, str, str, in
 def read_machines(ledger: Ledger, handle: RunHandle | None = None) -> list[MachineStatus]:
     """A run's machines, or every run's."""
     query = f"""
-        SELECT m.id, m.state, r.id, json_extract(r.frozen, '$.target.settings.kind'), address, note,
-               m.created, closed, price, cost, billed_at, nodes,
-               json_extract(r.frozen, '$.offers[0].static')
+        SELECT m.id, m.state, r.key, r.id, offer, address, note,
+               m.created, closed, price, cost, billed_at, nodes
         FROM machines m JOIN runs r ON r.key = m.run {"WHERE m.run = ?" if handle else ""} ORDER BY m.rowid"""
-    now, machines = time.time(), []
-    for *named, created, closed, price, cost, billed_at, nodes, static in ledger.rows(
+    now, machines, handles = time.time(), [], {handle.key: handle} if handle else {}
+    for name, state, key, run, offered, address, note, created, closed, price, *bill in ledger.rows(
         query, *([handle.key] if handle else [])
     ):
+        (cost, billed_at, nodes), own = bill, handles.setdefault(key, RunHandle(ledger, key, run))
+        offer = own.offers[offered]
+        target = own.targets[offer.target]
         spent = cost + nodes * price * max(now - billed_at, 0) / 3600 if price else None
-        use = ((closed or now) - created, spent, nodes > 0 and not static, closed is None, nodes * price)
-        machines.append(MachineStatus._make((*named, *use)))
+        use = (
+            (closed or now) - created,
+            spent,
+            nodes > 0 and not offer.static,
+            closed is None,
+            nodes * price,
+        )
+        kind = target["settings"]["kind"]
+        machines.append(MachineStatus(name, state, run, kind, address, note, *use, target["name"]))
     return machines
+
+
+def total_budget(handle: RunHandle) -> float | None:
+    """The most that the run may cost. None if some target with a price has no limit."""
+    record = handle.record()
+    if record.get("budget") or not record.get("budgets"):
+        return record.get("budget")
+    priced = [record["budgets"][n] for n in {offer.target for offer in handle.offers.values() if offer.price}]
+    return sum(priced) if priced and all(priced) else None
 
 
 def total_cost(machines: list[MachineStatus]) -> float | None:
@@ -208,7 +234,7 @@ def read_failures(handle: RunHandle, limit: int = 10, examples: int = 3) -> list
 def count_states(handle: RunHandle, jobs: list[int]) -> dict[str, int]:
     query = """SELECT state, count(*) FROM jobs WHERE run = ? AND job IN (SELECT value FROM json_each(?))
                GROUP BY state"""
-    return dict(handle.ledger.rows(query, handle.key, json.dumps(jobs)))
+    return dict(handle.ledger.rows(query, handle.key, json.dumps(list(handle.lineage().current(jobs)))))
 
 
 def count_frozen(handle: RunHandle) -> dict[str, int]:
@@ -226,4 +252,4 @@ def locate_attempt(handle: RunHandle, job: int) -> Any:
             (SELECT id FROM attempts WHERE run = j.run AND id = j.current AND state != 'sent'), j.last)
         LEFT JOIN machines m ON m.id = a.machine
         WHERE j.run = ? AND j.job = ?"""
-    return handle.ledger.rows(query, handle.key, job)[0]
+    return next(iter(handle.ledger.rows(query, handle.key, job)), None)

@@ -1,9 +1,10 @@
 """The controller's side of the ledger: loading the core's state, and storing each change to it."""
 
 import json
+import sqlite3
 import time
 from collections.abc import Iterator, Mapping, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 from outhaul.core import reactor
 from outhaul.core.machine_states import loaded
@@ -11,9 +12,10 @@ from outhaul.core.model import Attempt, Job, Machine, Need, Needs
 from outhaul.core.state import RunRecord, State
 from outhaul.core.teardown_rule import may_destroy
 from outhaul.ledger.database import encode, storable
+from outhaul.ledger.draft import Row, insert_jobs
 from outhaul.ledger.handle import ENDED, RunHandle
-from outhaul.records import Platform, Shape, decoder
-from outhaul.values import Offer, Sizing
+from outhaul.records import Shape, decoder
+from outhaul.values import Offer
 
 # Spelled as in the partial index, so that SQLite uses it.
 _UNCOLLECTED = "state != 'collected' AND state != 'withdrawn'"
@@ -22,19 +24,15 @@ _APPEND = """INSERT INTO parts VALUES
 _HAS_TEMP = "json_array_length(recipe, '$.temp')"
 
 
-def stored_offers(handle: RunHandle) -> list[Offer]:
-    offers = []
-    for stored in handle.spec["offers"]:
-        # The first release stored 0 nodes for a machine that does not schedule itself.
-        offer = Offer(**{"schedules_itself": stored["nodes"] > 0, **stored})
-        if offer.sizing:
-            offer = offer._replace(sizing=decoder(Sizing)(offer.sizing))
-        offers.append(
-            offer._replace(
-                shape=Shape(*offer.shape), platform=Platform(*offer.platform), nodes=offer.nodes or 1
-            )
-        )
-    return offers
+class Additions(NamedTuple):
+    """The jobs that take a placeholder's place, with the parts that they refer to."""
+
+    placeholder: int
+    first: int
+    rows: Sequence[Row]
+    joins: Mapping[int, Sequence[int]]
+    parts: Mapping[str, Mapping[int, Any]]
+    """By kind and number. They are new, or replace what was there."""
 
 
 class RunWriter:
@@ -62,12 +60,24 @@ class RunWriter:
         query = "SELECT value FROM parts WHERE run = ? AND kind = ? AND number = ?"
         return json.loads(self._ledger.rows(query, self._key, kind, number)[0][0])
 
-    def definitions(self, indexes: Sequence[int]) -> Iterator[tuple[int, str, int, list[str], Any]]:
+    def definitions(self, indexes: Sequence[int]) -> Iterator[tuple[int, str, int, Any, Any]]:
         """Each job's index, id, step, parameters and stored `JobSpec`."""
         query = """SELECT job, id, step, parameters, recipe FROM definitions
                    WHERE run = ? AND job IN (SELECT value FROM json_each(?))"""
         for index, job, step, parameters, spec in self._ledger.rows(query, self._key, encode(indexes)):
             yield index, job, step, json.loads(parameters), json.loads(spec)
+
+    def outlines(self) -> Iterator[tuple[int, str, int, Any, tuple[int, ...]]]:
+        """Every job's index, id, step, parameters and groups."""
+        query = "SELECT job, id, step, parameters, groups FROM definitions WHERE run = ? ORDER BY job"
+        for index, job, step, parameters, groups in self._ledger.scan(query, self._key):
+            yield index, job, step, json.loads(parameters), tuple(map(int, groups.split()))
+
+    def count_parts(self, kind: str) -> int:
+        count: int = self._ledger.rows(
+            "SELECT count(*) FROM parts WHERE run = ? AND kind = ?", self._key, kind
+        )[0][0]
+        return count
 
     def steps_with_work(self) -> list[int]:
         """Those with a job that may yet have to start, if only to make its `temp` outputs again."""
@@ -76,9 +86,9 @@ class RunWriter:
         remade = self._ledger.rows(query + f"reused AND {_HAS_TEMP}", self._key) if steps else ()
         return sorted({step for (step,) in (*steps, *remade)})
 
-    def jobs_with_temp(self) -> set[int]:
-        query = f"SELECT job FROM definitions WHERE run = ? AND {_HAS_TEMP}"
-        return {job for (job,) in self._ledger.scan(query, self._key)}
+    def jobs_with_temp(self, first: int = 0) -> set[int]:
+        query = f"SELECT job FROM definitions WHERE run = ? AND job >= ? AND {_HAS_TEMP}"
+        return {job for (job,) in self._ledger.scan(query, self._key, first)}
 
     def save_upstream(self, summaries: Mapping[int, Mapping[str, str]]) -> None:
         """Record which upstream outputs these attempts get. The results may hold others by their end."""
@@ -109,30 +119,49 @@ class RunWriter:
         """Record that the run has left its mark in the results."""
         self._append("mark", True)
 
-    def job_ids(self) -> list[str]:
-        query = "SELECT id FROM definitions WHERE run = ? ORDER BY job"
-        return [job for (job,) in self._ledger.scan(query, self._key)]
+    def job_ids(self, count: int) -> list[str]:
+        """By index. That of an expanded placeholder is empty."""
+        ids = [""] * count
+        for index, job in self._ledger.scan("SELECT job, id FROM definitions WHERE run = ?", self._key):
+            ids[index] = job
+        return ids
+
+    def groups(self) -> list[dict[str, Any]]:
+        """With all the members that they have gained."""
+        groups = list(self.parts("group"))
+        for fan_out in self.parts("fan_out"):
+            for number, members in fan_out["joins"].items():
+                groups[int(number)]["members"] += members
+        return groups
+
+    def needs(self) -> list[Needs]:
+        return [
+            one._replace(plugins=frozenset(one.plugins)) for one in map(decoder(Needs), self.parts("needs"))
+        ]
 
     def load(self, *, only: str | None = None) -> State:
-        offers = stored_offers(self.handle)
+        offers = list(self.handle.offers.values())
         jobs = self._load_jobs()
-        machines = self._load_machines({offer.name: offer for offer in offers})
-        needs = [Need(tuple(group["members"]), group["allow_failed"]) for group in self.parts("group")]
+        machines = self._load_machines(self.handle.offers)
+        needs = [Need(tuple(group["members"]), group["allow_failed"]) for group in self.groups()]
         attempts = self._load_attempts(jobs, machines)
         run = RunRecord(**self.handle.record())
         return reactor.restore(run, offers, jobs, needs, machines.values(), attempts, only=only)
 
     def _load_jobs(self) -> list[Job]:
-        decoded = map(decoder(Needs), self.parts("needs"))
-        needs = [one._replace(plugins=frozenset(one.plugins)) for one in decoded]
+        needs = self.needs()
         query = """
             SELECT job, needs, groups, state, reason, exit_code, attempts, failures, losses, memory_rung,
                    time_rung, wish, reused, current, last, checkpoint, spent
             FROM jobs JOIN definitions USING (run, job) WHERE run = ? ORDER BY job"""
-        return [
+        jobs = [
             Job(index, needs[kind], tuple(map(int, groups.split())), *rest)
             for index, kind, groups, *rest in self._ledger.scan(query, self._key)
         ]
+        if expanded := self.handle.lineage().heirs:
+            jobs += [Job(index, Needs(is_placeholder=True), state="expanded") for index in expanded]
+            jobs.sort(key=lambda job: job.index)
+        return jobs
 
     def _load_machines(self, offers: Mapping[str, Offer]) -> dict[str, Machine]:
         query = """
@@ -172,12 +201,16 @@ class RunWriter:
         intents: Mapping[str, Mapping[str, Any]] | None = None,
         notes: Sequence[str] = (),
         applied: Sequence[int] = (),
+        additions: Sequence[Additions] = (),
     ) -> None:
         """Commit what has changed, with new machines' records and the requests that caused it."""
         key, changes = self._key, state.take_changes()
         with self._ledger.transaction() as db:
+            for added in additions:
+                self._add(db, added)
             db.executemany(
-                f"REPLACE INTO jobs VALUES ({key}{', ?' * 15})", [_job_row(job) for job in changes.jobs]
+                f"REPLACE INTO jobs VALUES ({key}{', ?' * 15})",
+                [_job_row(job) for job in changes.jobs if job.state != "expanded"],
             )
             db.executemany(
                 f"REPLACE INTO attempts VALUES ({key}{', ?' * 20})",
@@ -206,6 +239,17 @@ class RunWriter:
                 (shown, encode(vars(state.run)), encode(state.counts), key),
             )
 
+    def _add(self, db: sqlite3.Connection, added: Additions) -> None:
+        key = self._key
+        for table in ("definitions", "jobs"):
+            db.execute(f"DELETE FROM {table} WHERE run = ? AND job = ?", (key, added.placeholder))
+        insert_jobs(db, key, added.rows)
+        for kind, values in added.parts.items():
+            rows = ((key, kind, number, encode(value)) for number, value in values.items())
+            db.executemany("REPLACE INTO parts VALUES (?, ?, ?, ?)", rows)
+        fan_out = {"placeholder": added.placeholder, "first": added.first, "count": len(added.rows)}
+        db.execute(_APPEND, (key, "fan_out", encode({**fan_out, "joins": added.joins})))
+
     def end(self, outcome: str) -> None:
         """Record how this controller leaves the run."""
         ended = time.time() if outcome in ENDED else None
@@ -214,11 +258,11 @@ class RunWriter:
     def index(self) -> Iterator[tuple[str, int, str, str, str | None]]:
         """Each job's id, step, parameters and state, and the folder of what it left last."""
         query = """
-            SELECT d.id, d.step, d.parameters, j.state, a.folder
+            SELECT d.job, d.id, d.step, d.parameters, j.state, a.folder
             FROM definitions d JOIN jobs j USING (run, job)
             LEFT JOIN attempts a ON j.state != 'succeeded' AND a.run = j.run AND a.id = j.last
             WHERE d.run = ? ORDER BY d.job"""
-        return self._ledger.scan(query, self._key)
+        return (row[1:] for row in self.handle.in_order(query, self._key))
 
     def has_machine(self, machine: str) -> bool:
         return bool(self._ledger.rows("SELECT 1 FROM machines WHERE id = ?", machine))
@@ -260,7 +304,7 @@ def _attempt_row(attempt: Attempt) -> tuple[object, ...]:
 
 def _machine_row(machine: Machine) -> tuple[object, ...]:
     return (
-        machine.id, machine.offer.name, machine.offer.price, machine.created, machine.public_state,
+        machine.id, machine.offer.key, machine.offer.price, machine.created, machine.public_state,
         storable(machine.note), machine.destroyed_at, machine.cost, machine.billed_at, machine.nodes,
         machine.leaving,
     )  # fmt: skip

@@ -39,9 +39,12 @@ async def collect_garbage(
 ) -> AsyncIterator[Finding]:
     """Look into one target, or into all that this home's runs have used. `owner` names another home."""
     seen: set[tuple[str, str]] = set()
-    for source in [target] if target else _cloud_runs(ledger):
+    sources: Sequence[Target | tuple[RunHandle, int]] = [target] if target else _cloud_runs(ledger)
+    for source in sources:
         try:
-            settings = await load_run_target(source, blocks) if isinstance(source, RunHandle) else source
+            settings = (
+                source if isinstance(source, Target) else await load_run_target(source[0], blocks, source[1])
+            )
             backend = open_backend(settings, Context(ledger.home, "gc"))
             try:
                 listed = await backend.inventory(owner or ledger.home.id)
@@ -54,17 +57,22 @@ async def collect_garbage(
             finally:
                 await backend.close()
         except OuthaulError as error:
-            whose = f"the target of run {source.id}" if isinstance(source, RunHandle) else "the target"
+            whose = "the target" if isinstance(source, Target) else _describe(*source)
             yield Finding(None, "error", f"cannot look into {whose}: {describe(error)}")
 
 
-def _cloud_runs(ledger: Ledger) -> list[RunHandle]:
-    """The newest run of each distinct cloud target."""
-    newest: dict[str, RunHandle] = {}
+def _describe(handle: RunHandle, number: int) -> str:
+    name = f" {handle.targets[number]['name']}" if len(handle.targets) > 1 else ""
+    return f"the target{name} of run {handle.id}"
+
+
+def _cloud_runs(ledger: Ledger) -> list[tuple[RunHandle, int]]:
+    """The newest run of each distinct cloud target, with its number in that run."""
+    newest: dict[str, tuple[RunHandle, int]] = {}
     for handle in RunHandle.all(ledger):
-        if not handle.spec["offers"][0]["static"]:
-            settings = {k: v for k, v in handle.spec["target"]["settings"].items() if k not in _SIZING}
-            newest.setdefault(json.dumps(settings, sort_keys=True), handle)
+        for number in sorted({offer.target for offer in handle.offers.values() if not offer.static}):
+            settings = {k: v for k, v in handle.targets[number]["settings"].items() if k not in _SIZING}
+            newest.setdefault(json.dumps(settings, sort_keys=True), (handle, number))
     return list(newest.values())
 
 

@@ -11,9 +11,11 @@ from outhaul.planning.targets import BlockStore, load_run_target
 
 async def log_in(handle: RunHandle, blocks: BlockStore) -> None:
     """The controller finds the connections by itself. It also reports any host that it still cannot reach."""
-    with suppress(OuthaulError):
-        backend = open_backend(await load_run_target(handle, blocks), Context(handle.ledger.home, handle.id))
-        try:
-            await backend.log_in()
-        finally:
-            await backend.close()
+    for number in range(len(handle.targets)):
+        with suppress(OuthaulError):
+            target = await load_run_target(handle, blocks, number)
+            backend = open_backend(target, Context(handle.ledger.home, handle.id, target=number))
+            try:
+                await backend.log_in()
+            finally:
+                await backend.close()

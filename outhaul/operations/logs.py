@@ -10,7 +10,7 @@ from outhaul.core.model import FINAL
 from outhaul.errors import OuthaulError
 from outhaul.ledger.handle import RunHandle
 from outhaul.ledger.views import locate_attempt
-from outhaul.ledger.writer import RunWriter, stored_offers
+from outhaul.ledger.writer import RunWriter
 from outhaul.operations.own_results import OwnResults
 from outhaul.planning.targets import BlockStore, load_run_target
 from outhaul.storage.locations import redact
@@ -30,7 +30,8 @@ async def read_logs(
         sites, own = _Sites(handle, blocks, stack), OwnResults(handle, store)
         offsets, reading = {STDOUT: 0, STDERR: 0}, None
         while True:
-            where = locate_attempt(handle, job)
+            if (where := locate_attempt(handle, job)) is None:
+                raise OuthaulError("that was a placeholder, and its jobs have been made; name one of them")
             name, state, checkpoint, reused, attempt, folder, machine, offer = where
             # An attempt that starts from a checkpoint continues the logs of the one before.
             if attempt != reading and not checkpoint and state != "succeeded":
@@ -74,20 +75,22 @@ class _Sites:
         self._handle = handle
         self._blocks = blocks
         self._stack = stack
-        self._backend: Backend | None = None
+        self._backends: dict[int, Backend] = {}
         self._sites: dict[str, Site] = {}
 
     async def get(self, machine: str, offer: str) -> Site:
         handle = self._handle
-        if self._backend is None:
-            target = await load_run_target(handle, self._blocks)
-            self._backend = open_backend(target, Context(handle.ledger.home, handle.id))
-            self._stack.push_async_callback(self._backend.close)
+        found = handle.offers[offer]
+        if (number := found.target) not in self._backends:
+            target = await load_run_target(handle, self._blocks, number)
+            self._backends[number] = open_backend(
+                target, Context(handle.ledger.home, handle.id, target=number)
+            )
+            self._stack.push_async_callback(self._backends[number].close)
         if machine not in self._sites:
-            [found] = [known for known in stored_offers(handle) if known.name == offer]
             record = RunWriter(handle).machine_record(machine)
             if record is None:
                 raise SiteError(f"{machine} no longer exists")
-            self._sites[machine] = self._backend.site(machine, found, record, lambda changed: None)
+            self._sites[machine] = self._backends[number].site(machine, found, record, lambda changed: None)
             self._stack.push_async_callback(self._sites[machine].close)
         return self._sites[machine]

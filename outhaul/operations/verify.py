@@ -5,7 +5,7 @@ from contextlib import closing
 from typing import NamedTuple
 
 from outhaul.ledger.handle import RunHandle
-from outhaul.ledger.views import read_jobs
+from outhaul.ledger.views import read_numbered_jobs
 from outhaul.operations.own_results import OwnResults, Whereabouts
 from outhaul.storage.results import ResultStore
 
@@ -18,7 +18,7 @@ class Verified(NamedTuple):
 
 def verify_run(handle: RunHandle) -> Iterator[Verified]:
     """Each result that the run made or reused, wherever it is now."""
-    jobs = [(index, job) for index, job in enumerate(read_jobs(handle)) if job.state == "succeeded"]
+    jobs = [(index, job) for index, job in read_numbered_jobs(handle) if job.state == "succeeded"]
     with closing(ResultStore(handle.spec["results"], handle.ledger.home, handle.id)) as store:
         own = OwnResults(handle, store)
         if jobs:

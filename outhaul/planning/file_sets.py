@@ -1,18 +1,20 @@
 """The files that a job's folder starts with, and how its manifest sums them up."""
 
-import hashlib
-import json
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
+from outhaul.planning.digests import digest
+from outhaul.planning.portions import Portions
 from outhaul.records import Source
+from outhaul.spec.plan import Group
 from outhaul.storage.errors import SourceError
 from outhaul.storage.inputs import merge_sources
 from outhaul.storage.locations import redact
 from outhaul.storage.results import Manifest, ResultStore
 from outhaul.values import MANIFEST
 
-canonical = json.JSONEncoder(separators=(",", ":"), sort_keys=True, check_circular=False).encode
+ORDER = " in order/"
+"""Ends the name of a summary's line for the order of `needs/STEP/`. No file's name ends with a slash."""
 # A manifest names each input file of a small set, and gives one hash for a large one.
 LISTED_FILES = 20
 # Tools leave these in a folder merely by looking at it.
@@ -29,10 +31,6 @@ CACHES = frozenset(
 )
 
 
-def digest(value: object) -> str:
-    return hashlib.sha256(canonical(value).encode()).hexdigest()
-
-
 def summarise(sources: Iterable[Source]) -> dict[str, str]:
     keys = {source.name: source.key + ("+x" if source.executable else "") for source in sources}
     return keys if len(keys) <= LISTED_FILES else {f"{min(keys)} and {len(keys) - 1} more": digest(keys)}
@@ -47,6 +45,16 @@ class FileSet(NamedTuple):
     """The summary that manifests had while caches still counted."""
     lacking: Sequence[str] = ()
     """The upstream jobs whose `temp` outputs are among the sources, and have been removed."""
+    listed: tuple[str, ...] = ()
+    """The upstream jobs that have a folder under `needs/`, in the order of their sweep."""
+    portions: Portions | None = None
+    """With it, each job gets only a part: see `portion`."""
+
+    def portion(self, picks: Sequence[str]) -> "FileSet":
+        if self.portions is None:
+            return self
+        sources = self.portions.of(picks)
+        return FileSet(sources, summarise(sources), lacking=self.lacking)
 
     @classmethod
     def of_input(cls, sources: Sequence[Source]) -> "FileSet":
@@ -68,38 +76,48 @@ class Member(NamedTuple):
     """By default, those in its manifest."""
 
 
-def membership(members: Sequence[Member], by_params: bool) -> dict[str, str]:
-    """The line of a summary that stands for the folders in `needs/STEP/`, whose names a job can read.
+class Reading(NamedTuple):
+    """What a job may learn of the jobs under `needs/`, besides their files and their folders' names."""
 
-    With `by_params`, for a job that reads their manifests, it stands for their parameters too.
-    """
-    named = [(member.job, member.params) if by_params else member.job for member in sorted(members)]
-    return {f"needs/{members[0].job.partition('/')[0]}/": digest(named)} if members else {}
+    params: bool = False
+    """From their manifests."""
+    order: bool = False
+    """From the file that lists them."""
+
+
+def membership(members: Sequence[Member], reading: Reading) -> dict[str, str]:
+    """The lines of a summary that stand for the folders in `needs/STEP/`."""
+    if not members:
+        return {}
+    folder = f"needs/{members[0].job.partition('/')[0]}/"
+    lines = {
+        folder: digest([(one.job, one.params) if reading.params else one.job for one in sorted(members)])
+    }
+    if reading.order and len(members) > 1:
+        lines[folder + ORDER] = digest([member.job for member in members])
+    return lines
 
 
 def gather(
     store: ResultStore,
     manifests: Mapping[str, Manifest],
     members: Iterable[Member],
-    layout: str,
-    into: str | None,
-    by_params: bool = False,
-    *,
-    shared: bool = False,
+    group: Group,
+    reading: Reading,
 ) -> FileSet:
     """These jobs' outputs, laid out for a job that needs them. `manifests` is by folder.
 
     Raises `SourceError`.
     """
     parts: list[list[Source]] = []
-    found, lacking = [], []
+    found, lacking, layout = [], [], group.layout
     for job, folder, params in members:
         manifest = manifests.get(folder)
         if manifest is None:
             raise SourceError(f"the result of {job} is no longer at {redact(store.location(folder))}")
         if manifest.lacks_files:
             lacking.append(job)
-        prefix = f"needs/{job}" if layout == "needs" else into or ""
+        prefix = f"needs/{job}" if layout == "needs" else group.into or ""
         parts.append(
             store.sources(folder, manifest, prefix=prefix, logs=False, with_manifest=layout == "needs")
         )
@@ -107,12 +125,16 @@ def gather(
     sources = merge_sources(parts)
     # A manifest holds times, so it differs even when a job that ran again made the same outputs.
     records = {f"needs/{member.job}/{MANIFEST}" for member in found}
-    summary = summarise(source for source in sources if source.name not in records)
-    if shared:
+    if group.shared:
         # A manifest stays private, as it may be rewritten while the job reads it.
         sources = [source._replace(shared=source.name not in records) for source in sources]
-    summary |= membership(found, by_params) if layout == "needs" else {}
-    return FileSet(sources, summary, lacking=lacking)
+    if group.portion:
+        return FileSet((), {}, lacking=lacking, portions=Portions(found[0].job, sources, group.portion))
+    summary = summarise(source for source in sources if source.name not in records)
+    if layout != "needs":
+        return FileSet(sources, summary, lacking=lacking)
+    listed = tuple(member.job for member in found)
+    return FileSet(sources, summary | membership(found, reading), lacking=lacking, listed=listed)
 
 
 def split_upstream(manifest: Mapping[str, Any]) -> tuple[dict[str, str], dict[str, str]]:

@@ -1,13 +1,16 @@
 """A job with its files, and the identity that decides whether a result is reused."""
 
+import re
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-from outhaul.planning.file_sets import FileSet, digest, merged_summary
+from outhaul.planning.digests import digest
+from outhaul.planning.file_sets import FileSet, Reading, merged_summary
 from outhaul.planning.reuse import Wanted
 from outhaul.records import IGNORED_FOR_REUSE, JobSpec, encode
 from outhaul.values import MANIFEST, StepSpec
 
+NEEDS = "OUTHAUL_NEEDS_"
 # These count only when they are set, so that results from before they existed are still reused.
 _OTHER_FIELDS = set(JobSpec._fields) - {"command", "shell", "env", "inputs", "outputs", *IGNORED_FOR_REUSE}
 
@@ -48,5 +51,21 @@ class PreparedJob(NamedTuple):
         return Wanted(self.id, self.identity(), former, is_partial, self.spec)
 
     @property
-    def reads_manifests(self) -> bool:
-        return MANIFEST in str(self.spec.command)
+    def reading(self) -> Reading:
+        command = str(self.spec.command)
+        # What a script among its inputs or plugins reads cannot be seen from here.
+        has_scripts = bool(self.inputs) or any(not plugin.software for plugin in self.step.plugins)
+        return Reading(MANIFEST in command, has_scripts or NEEDS in command)
+
+    def with_upstream(self, groups: Sequence[FileSet]) -> "PreparedJob":
+        return self._replace(upstream=[files.portion(self.spec.picks) for files in groups])
+
+    def needs_lists(self, steps: Sequence[str | None]) -> dict[str, tuple[str, ...]]:
+        """The folders for each `OUTHAUL_NEEDS_` variable. `steps` has that of each group under `needs/`."""
+        names = [step and NEEDS + re.sub(r"\W", "_", step.upper(), flags=re.ASCII) for step in steps]
+        return {
+            name: tuple(f"needs/{job}" for job in files.listed)
+            for name, files in zip(names, self.upstream, strict=True)
+            # The steps a-b and a_b would have one name, and either list could be taken for the other.
+            if name and names.count(name) == 1 and name not in self.spec.env
+        }

@@ -1,38 +1,51 @@
 """Inputs that lie on the target's hosts. They are found and hashed there, and every host must agree."""
 
 import asyncio
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 
 from outhaul.backends.base import Backend, SiteError, StandingHost
 from outhaul.errors import BadInput
+from outhaul.planning.input_table import InputTable
 from outhaul.records import Input, Source
 from outhaul.runner.search import Match
-from outhaul.spec.plan import Plan
 from outhaul.storage.inputs import Wanted, missing, wanted_on_hosts
+from outhaul.values import Offer
 
 _THE_SAME = "Give every host the same files at the same path, leave one of them out, or remove on_target."
 
 
-async def find_on_hosts(
-    backend: Backend, usable: Collection[str], plan: Plan, run: str
+def no_hosts(what: str, place: str) -> BadInput:
+    return BadInput(
+        f"{what} is on_target, but this target has no machines until the run starts",
+        place=place,
+        remedy="Use SSH hosts or Slurm, or give a local path or a URL with `shared: true` in its place.",
+    )
+
+
+async def look_on_hosts(
+    table: InputTable, backend: Backend, offers: Collection[Offer], target: int, inputs: Iterable[Input]
+) -> None:
+    """Tell the table what a remote target has for those of these that are `on_target`. Raises `BadInput`."""
+    known = table.on_hosts.setdefault(target, {})
+    usable = {offer.name for offer in offers if offer.target == target}
+    new = (entry for entry in inputs if entry.on_target and not table.knows(entry, target))
+    known |= await _find_on_hosts(backend, usable, new)
+
+
+async def _find_on_hosts(
+    backend: Backend, usable: Collection[str], inputs: Iterable[Input]
 ) -> dict[Wanted, Sequence[Match]]:
-    """What the hosts with these names have for each `on_target` input. Raises `BadInput`."""
     entries: dict[Wanted, Input] = {}
-    for job in plan.jobs:
-        for entry in plan.job_spec(job, run).inputs if job.step.has_inputs_on_target else ():
-            # One that is required stands for the others, as it has the most to refuse.
-            if entry.on_target and entries.setdefault(wanted_on_hosts(entry), entry).optional:
-                entries[wanted_on_hosts(entry)] = entry
+    for entry in inputs:
+        # One that is required stands for the others, as it has the most to refuse.
+        if entries.setdefault(wanted_on_hosts(entry), entry).optional:
+            entries[wanted_on_hosts(entry)] = entry
     if not entries:
         return {}
     hosts = [host for host in backend.standing_hosts() if (host.offer or host.name) in usable]
     if not hosts:
         first = next(iter(entries.values()))
-        raise BadInput(
-            f"the input {first.source} is on_target, but this target has no machines until the run starts",
-            place=first.place,
-            remedy="Use SSH hosts or Slurm, or give a local path or a URL with `shared: true` in its place.",
-        )
+        raise no_hosts(f"the input {first.source}", first.place)
     for (path, _), entry in entries.items():
         if not path.startswith(("/", "~")):
             raise BadInput(

@@ -34,20 +34,27 @@ class Outlook:
 
     @property
     def surely_runs(self) -> bool:
+        if self.job.step.is_placeholder:
+            return False
         return bool(self.needed_by) or self.finding.reason not in (None, UNDECIDED)
 
 
-def with_remakes(outlooks: Iterable[Outlook], groups: Sequence[Group]) -> Iterator[Outlook]:
+class Remakes:
     """From the first result that lacks files on, a later job may change what is said of an earlier one."""
-    held: dict[int, Outlook] = {}
-    for outlook in outlooks:
-        if held or outlook.lacks_files:
-            held[outlook.index] = outlook
-        else:
-            yield outlook
-    _mark_sure(held, groups)
-    _mark_possible(held, groups)
-    yield from held.values()
+
+    def __init__(self) -> None:
+        self._held: dict[int, Outlook] = {}
+
+    def holds(self, outlook: Outlook) -> bool:
+        """Take the jobs in their order. One that is held comes back from `settled`."""
+        if self._held or outlook.lacks_files:
+            self._held[outlook.index] = outlook
+        return bool(self._held)
+
+    def settled(self, groups: Sequence[Group]) -> Iterable[Outlook]:
+        _mark_sure(self._held, groups)
+        _mark_possible(self._held, groups)
+        return self._held.values()
 
 
 def _makers(held: Mapping[int, Outlook], group: Group) -> Iterator[Outlook]:

@@ -1,31 +1,27 @@
 """Everything that is checked before a run starts, and that a dry run checks too."""
 
-from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import AsyncExitStack, contextmanager
+from dataclasses import dataclass, field, fields
 from functools import partial
-from itertools import islice
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from outhaul.backends import open_backend
-from outhaul.backends.base import Context
+from outhaul.backends.base import Backend, Context
 from outhaul.errors import BadInput
 from outhaul.home import Home
-from outhaul.planning.file_sets import FileSet
-from outhaul.planning.fit import check_fit
-from outhaul.planning.on_target import find_on_hosts
-from outhaul.planning.publish_check import check_publish
+from outhaul.planning.input_table import InputTable, Surroundings
+from outhaul.planning.job_checks import check_jobs
+from outhaul.planning.on_target import look_on_hosts, no_hosts
+from outhaul.planning.publish_check import check_publish, reserved_folders
 from outhaul.planning.published import find_published, with_folders
-from outhaul.planning.targets import BlockStore, choose_target, find_secrets, require_secrets
+from outhaul.planning.targets import BlockStore, ChosenTarget, choose_targets, find_secrets, require_secrets
 from outhaul.planning.transfer import check_transfer, try_direct_upload
-from outhaul.records import Input, JobSpec, Notice, Resources, Source
-from outhaul.runner.search import Match
+from outhaul.records import Input, JobSpec, Notice
 from outhaul.spec.files import results_on_disk
-from outhaul.spec.plan import Plan, PlannedJob, Software
-from outhaul.spec.targets import LocalTarget, Target
-from outhaul.spec.urls import without_password
-from outhaul.storage.errors import SourceError
-from outhaul.storage.inputs import InputResolver, Wanted, merge_sources
+from outhaul.spec.plan import Plan, PlannedJob, PlannedStep
+from outhaul.spec.targets import LocalTarget
 from outhaul.storage.locations import local_path
 from outhaul.storage.plugins import pack_plugin
 from outhaul.storage.results import ResultStore
@@ -35,16 +31,13 @@ if TYPE_CHECKING:
     from outhaul.spec.model import JobFile
     from outhaul.storage.software.resolver import Resolved
 
-# The big inputs of this many jobs are hashed side by side.
-_LOOKAHEAD = 64
-
 
 @dataclass(frozen=True)
 class Request:
     """What the user asked to run."""
 
     source: "str | Path | Mapping[str, Any] | JobFile"
-    target: "str | Path | Mapping[str, Any] | Target | None" = None
+    target: object = None
     slots: int | None = None
     max_machines: int | None = None
     results: str | Path | None = None
@@ -55,6 +48,15 @@ class Request:
     where: Sequence[tuple[str, str]] = ()
     folder: Path | None = None
     upgrade: bool = False
+    jobs: Sequence[str] = field(default=(), repr=False)
+    rerun: Sequence[str] = field(default=(), repr=False)
+    local: bool = field(default=False, repr=False)
+    max_failures: int | None = field(default=None, repr=False)
+
+    def describe(self) -> str:
+        """Names it among a flow's calls. A field that is not given adds nothing, so the name lasts."""
+        later = [(one.name, getattr(self, one.name)) for one in fields(self) if not one.repr]
+        return repr(self) + "".join(f" {name}={value!r}" for name, value in later if value)
 
     def plan(self) -> Plan:
         from outhaul.spec.load import load_plan
@@ -68,68 +70,65 @@ class Request:
             limit=self.limit,
             only=self.only,
             where=self.where,
+            jobs=self.jobs,
+            rerun=self.rerun,
+            local=self.local,
+            max_failures=self.max_failures,
             find_published=partial(find_published, Home()),
         )
 
 
 class Preflight:
-    """A plan set against its target, its files and its destination. Any misfit raises `BadInput`."""
+    """A plan set against its targets, its files and its destination. Any misfit raises `BadInput`."""
 
-    def __init__(self, home: Home, run: str, plan: Plan, target: Target, found: Sequence[Offer | Notice]):
+    def __init__(self, home: Home, run: str, plan: Plan, targets: Sequence[ChosenTarget]) -> None:
         self.home = home
         self.run = run
         self.plan = plan
-        self.target = target
-        self.offers = [offer for offer in found if isinstance(offer, Offer)]
-        self.notices = [*plan.notes, *(notice.text for notice in found if isinstance(notice, Notice))]
+        self.targets = targets
+        self.offers: list[Offer] = []
+        self.notices = list(plan.notes)
         self.results = plan.results.replace("{{run}}", run)
+        numbers = {target: number for number, target in enumerate(plan.targets)}
+        self.choices = {step.name: tuple(map(numbers.__getitem__, step.targets)) for step in plan.steps}
+        """The targets that each step may use."""
         results = local_path(plan.results)
         # A folder of inputs or a plugin that contains these would change with every run.
-        self._ours = [str(home.path), *(results_on_disk(results) if results else [])]
-        if isinstance(target, LocalTarget) and target.workdir:
-            self._ours.append(str(target.workdir.expanduser()))
-        self._published = plan.published
+        ours = [str(home.path), *(results_on_disk(results) if results else [])]
+        for _, target, _ in targets:
+            if isinstance(target, LocalTarget) and target.workdir:
+                ours.append(str(target.workdir.expanduser()))
+        published = plan.published
         if any(step.publish for step in plan.steps):
-            reserved = {str(home.path): "OUTHAUL_HOME"}
-            reserved |= {results.replace("{{run}}", run): "the results"} if results else {}
-            folders = check_publish(plan, run, reserved, self.notices)
-            self._published = with_folders(plan.published, folders, plan.results)
-        self._software: Mapping[Software, Resolved] = {}
+            folders = check_publish(plan, run, reserved_folders(home, self.results), self.notices)
+            published = with_folders(plan.published, folders, plan.results)
+        self._published = published
+        self.inputs = InputTable(home, Surroundings(str(plan.folder), ours, list(published)))
+        self._software: Mapping[str, Resolved] = {}
         self.secrets: Mapping[str, str] = {}
         self.unclaimed: Sequence[str] = ()
         """For a selection: the stored results that belong to no job of the whole file."""
-        self.inputs: list[FileSet] = []
-        self.found: list[Sequence[Source]] = []
-        """What each of `inputs` was made from."""
-        self._input_numbers: dict[Input, int] = {}
-        self._on_hosts: Mapping[Wanted, Sequence[Match]] = {}
-        self._fitting: set[tuple[Resources, bool]] = set()
 
     @classmethod
     async def make(
         cls, home: Home, run: str, request: Request, plan: Plan, blocks: BlockStore, *, dry: bool = False
     ) -> "Preflight":
-        target = await choose_target(
-            plan.target, blocks, slots=request.slots, max_machines=request.max_machines
-        )
+        targets = await choose_targets(plan.targets, blocks, request.slots, request.max_machines)
         secrets = await find_secrets({name for step in plan.steps for name in step.secrets}, blocks)
         for step in plan.steps:
             require_secrets(step.secrets, secrets, step.place)
-        backend = open_backend(target, Context(home, run))
-        try:
-            preflight = cls(home, run, plan, target, await backend.list_offers())
-            if any(step.has_inputs_on_target for step in plan.steps) and not isinstance(target, LocalTarget):
-                usable = {offer.name for offer in preflight.offers}
-                preflight._on_hosts = await find_on_hosts(backend, usable, plan, run)
-        finally:
-            await backend.close()
+        preflight = cls(home, run, plan, targets)
         preflight.secrets = secrets
+        await preflight._ask_targets()
         store = ResultStore(preflight.results, home, run)
         try:
             store.check_writable()
-            await try_direct_upload(target, store)
-            if plan.unselected:
-                stored = {folder for step in plan.steps for folder in store.folders(step.name)}
+            for target in targets:
+                await try_direct_upload(target.settings, store)
+            if plan.partial:
+                # Which jobs the whole file would make at run time is not known.
+                steps = [step.name for step in plan.steps if not step.is_placeholder]
+                stored = {folder for step in steps for folder in store.folders(step)}
                 preflight.unclaimed = sorted(
                     stored.difference(plan.unselected, (job.id for job in plan.jobs))
                 )
@@ -138,16 +137,55 @@ class Preflight:
         if any(step.software for step in plan.steps):
             from outhaul.planning.software import resolve_software
 
+            choices = preflight.choices
             preflight._software = await resolve_software(
                 home,
                 plan,
-                preflight.offers,
-                target.engine,
+                {step: [targets[number].settings for number in own] for step, own in choices.items()},
+                {step: [o for o in preflight.offers if o.target in own] for step, own in choices.items()},
                 preflight.notices,
                 upgrade=request.upgrade,
                 save=not dry,
             )
         return preflight
+
+    async def _ask_targets(self) -> None:
+        async with AsyncExitStack() as stack:
+            backends = []
+            for number, (name, target, _) in enumerate(self.targets):
+                with _naming(name if len(self.targets) > 1 else ""):
+                    backends.append(open_backend(target, Context(self.home, self.run, target=number)))
+                    stack.push_async_callback(backends[-1].close)
+                    found = await backends[-1].list_offers()
+                self.offers += [one._replace(target=number) for one in found if isinstance(one, Offer)]
+                self.notices += [one.text for one in found if isinstance(one, Notice)]
+            for step in (step for step in self.plan.steps if step.has_inputs_on_target):
+                await self._settle_on_target(step, backends)
+
+    async def _settle_on_target(self, step: PlannedStep, backends: Sequence[Backend]) -> None:
+        """Such a step uses only the first of its targets that has machines before the run starts."""
+        choices = self.choices[step.name]
+        is_local = [isinstance(target.settings, LocalTarget) for target in self.targets]
+        number = next((n for n in choices if is_local[n] or backends[n].standing_hosts()), choices[0])
+        if len(choices) > 1:
+            self.choices[step.name] = (number,)
+            name = self.targets[number].name
+            self.notices.append(f"The step {step.name} has inputs on_target, so it runs only on {name}.")
+        if not is_local[number]:
+            jobs = (job for job in self.plan.jobs if job.step is step)
+            entries = (entry for job in jobs for entry in self.plan.job_spec(job, self.run).inputs)
+            await look_on_hosts(self.inputs, backends[number], self.offers, number, entries)
+            if not backends[number].standing_hosts():
+                raise no_hosts(f"an input of the step {step.name}", step.place)
+
+    async def look_on_target(self, step: str, entries: Iterable[Input]) -> None:
+        """Ask for more of a step's inputs, which were not known at first."""
+        if (number := self.choices[step][0]) in self.inputs.on_hosts:
+            backend = open_backend(self.targets[number].settings, Context(self.home, self.run, target=number))
+            try:
+                await look_on_hosts(self.inputs, backend, self.offers, number, entries)
+            finally:
+                await backend.close()
 
     def steps(self, archives: Path | None) -> list[StepSpec]:
         """The plan's steps, with their plugins and software packed into `archives`."""
@@ -155,71 +193,35 @@ class Preflight:
         pack = partial(
             pack_plugin,
             into=archives,
-            skip=self._ours,
+            skip=self.inputs.around.ours,
             published=self._published,
             cache=self.home.path / "packed-plugins",
         )
         plugins = {key: pack(self.plan.plugins[key]) for key in used}
-        software = {asked: resolved.pack(archives) for asked, resolved in self._software.items()}
         steps = []
         for step in self.plan.steps:
-            staged = [
-                *(plugins[key] for key in step.plugins),
-                *([software[step.software]] if step.software else []),
-            ]
-            steps.append(StepSpec(step.name, step.parameters, tuple(staged), step.secrets))
+            staged = [plugins[key] for key in step.plugins]
+            staged += [self._software[step.name].pack(archives)] if step.software else []
+            more = (self.choices[step.name], step.is_placeholder, bool(step.publish))
+            steps.append(StepSpec(step.name, step.parameters, tuple(staged), step.secrets, *more))
         return steps
 
     def jobs(self) -> Iterator[tuple[PlannedJob, JobSpec, list[int]]]:
-        """Each job with its `JobSpec`, and its inputs as indexes into `inputs`."""
-        resolver = InputResolver(
-            self.plan.folder,
-            self.home.folder() / "hashes",
-            skip=self._ours,
-            published=self._published,
-            on_hosts=self._on_hosts,
-        )
-        merged: set[tuple[int, ...]] = set()
-        try:
-            for job, spec in self._specs(resolver):
-                if (key := (spec.resources, spec.checkpoint is None)) not in self._fitting:
-                    check_fit(job, spec, self.offers)
-                    self._fitting.add(key)
-                numbers = [self._number(resolver, entry) for entry in spec.inputs]
-                if len(numbers) > 1 and tuple(numbers) not in merged:
-                    self._check_clash(spec, numbers)
-                    merged.add(tuple(numbers))
-                yield job, spec, numbers
-        finally:
-            resolver.close()
-        check_transfer(self.target, self.results, ([one for one in files if one.url] for files in self.found))
-
-    def _specs(self, resolver: InputResolver) -> Iterator[tuple[PlannedJob, JobSpec]]:
-        jobs = iter(self.plan.jobs)
-        while batch := [(job, self.plan.job_spec(job, self.run)) for job in islice(jobs, _LOOKAHEAD)]:
-            for entry in dict.fromkeys(entry for _, spec in batch for entry in spec.inputs):
-                if entry not in self._input_numbers:
-                    resolver.expect(entry)
-            yield from batch
-
-    def _number(self, resolver: InputResolver, entry: Input) -> int:
-        if entry not in self._input_numbers:
-            # The same entry in several steps is stored once.
-            number = self._input_numbers.setdefault(entry._replace(place=""), len(self.inputs))
-            if number == len(self.inputs):
-                self.found.append(resolver.resolve(entry))
-                self.inputs.append(FileSet.of_input(self.found[-1]))
-            self._input_numbers[entry] = number
-        return self._input_numbers[entry]
-
-    def _check_clash(self, spec: JobSpec, numbers: Sequence[int]) -> None:
-        try:
-            merge_sources(self.inputs[number].sources for number in numbers)
-        except SourceError as error:
-            remedy = "Give one of them another name, with the form {name: source}."
-            raise BadInput(str(error), place=spec.inputs[0].place, remedy=remedy) from None
+        """Each job with its `JobSpec`, and the numbers of its inputs."""
+        specs = ((job, self.plan.job_spec(job, self.run)) for job in self.plan.jobs)
+        yield from check_jobs(specs, self.choices, self.offers, self.inputs)
+        for _, target, _ in self.targets:
+            found = self.inputs.found.values()
+            check_transfer(target, self.results, ([one for one in files if one.url] for files in found))
 
 
-def shown_values(job: PlannedJob) -> Sequence[str]:
-    """Its parameters as the ledger and its manifest have them: with no password in a URL."""
-    return [without_password(value) if "@" in value else value for value in job.values]
+@contextmanager
+def _naming(target: str) -> Iterator[None]:
+    """Say which target a back end's complaint is about."""
+    try:
+        yield
+    except BadInput as error:
+        if not target:
+            raise
+        place = f"the target {target}" + (f", at {error.place}" if error.place not in ("", "target") else "")
+        raise BadInput(error.problem, place=place, remedy=error.remedy) from None

@@ -6,21 +6,32 @@ import unicodedata
 from collections.abc import Mapping, Sequence
 
 from outhaul.errors import BadInput
+from outhaul.home import Home
 from outhaul.runner.patterns import is_glob
 from outhaul.spec.plan import Plan, PlannedJob
+from outhaul.storage.locations import local_path
+
+
+def reserved_folders(home: Home, results: str) -> dict[str, str]:
+    """Outhaul's own folders, each with its name."""
+    folders = {str(home.path): "OUTHAUL_HOME"} | (
+        {path: "the results"} if (path := local_path(results)) else {}
+    )
+    return {os.path.realpath(path) + "/": words for path, words in folders.items()}
 
 
 def check_publish(plan: Plan, run: str, reserved: Mapping[str, str], notes: list[str]) -> set[str]:
-    """Return the real paths of the folders. `reserved` has Outhaul's own folders, each with its name."""
-    reserved = {os.path.realpath(path) + "/": words for path, words in reserved.items()}
+    """Return the real paths of the folders."""
     folders: dict[str, str] = {}
     taken: dict[str, tuple[PlannedJob, str]] = {}
     doubts: dict[str, str] = {}
     for job in (job for job in plan.jobs if job.step.publish):
         spec = plan.job_spec(job, run)
-        assert spec.publish is not None
+        if spec.publish is None:
+            # A placeholder whose jobs say where they publish.
+            continue
         if spec.publish not in folders:
-            folders[spec.publish] = _checked_folder(spec.publish, reserved, job)
+            folders[spec.publish] = checked_folder(spec.publish, reserved, job)
         # What a glob matches, and whether an optional output is made, shows only when the job has run.
         for name in (path for path, optional in spec.outputs if not optional and not is_glob(path)):
             if name not in spec.temp:
@@ -45,7 +56,7 @@ def _folded(text: str) -> str:
     return unicodedata.normalize("NFC", text).casefold()
 
 
-def _checked_folder(folder: str, reserved: Mapping[str, str], job: PlannedJob) -> str:
+def checked_folder(folder: str, reserved: Mapping[str, str], job: PlannedJob) -> str:
     nearest = real = os.path.realpath(folder)
     _check_outside(real, reserved, job)
     while not os.path.lexists(nearest):

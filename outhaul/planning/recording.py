@@ -1,31 +1,32 @@
 """Starting a run: all that it depends on goes into the ledger, so that later edits cannot change it."""
 
 import asyncio
-import json
 from collections.abc import Callable, Collection, Iterator, Sequence
 from functools import partial
 from pathlib import Path
 from typing import Any
 
 from outhaul import records
-from outhaul.core.model import Needs
 from outhaul.core.state import RunRecord
-from outhaul.home import write_private
 from outhaul.ledger.database import Ledger, encode
 from outhaul.ledger.draft import Row, RunDraft
 from outhaul.ledger.handle import RunHandle
 from outhaul.planning.environment import save_environment
-from outhaul.planning.file_sets import FileSet
-from outhaul.planning.preflight import Preflight, Request, shown_values
+from outhaul.planning.job_rows import (
+    NeedsTable,
+    dump_group,
+    dump_job_spec,
+    dump_needs,
+    hidden_values,
+    shown_values,
+)
+from outhaul.planning.preflight import Preflight, Request
+from outhaul.planning.private_files import save_blueprint, save_inputs, save_values
 from outhaul.planning.targets import BlockStore, save_target
-from outhaul.records import JobSpec, Resources, Source, decoder
 from outhaul.spec.plan import Plan
 from outhaul.spec.targets import LocalTarget
 from outhaul.spec.urls import redact
 from outhaul.version import VERSION
-
-_decode_job_spec: Callable[[Any], JobSpec] = decoder(JobSpec)
-_decode_source: Callable[[Any], Source] = decoder(Source)
 
 
 async def record_run(
@@ -55,41 +56,29 @@ async def record_run(
 
 
 def _write(draft: RunDraft, request: Request, preflight: Preflight) -> Callable[[], None]:
-    plan, home, run, target = preflight.plan, preflight.home, preflight.run, preflight.target
+    plan, home, run, handle = preflight.plan, preflight.home, preflight.run, draft.handle
     steps = preflight.steps(home.folder("runs", run, "plugins"))
-    step_numbers = {step.name: number for number, step in enumerate(steps)}
-    has_walltime = any(offer.walltime for offer in preflight.offers)
-    needs: list[Needs] = []
-    needs_numbers: dict[tuple[int, Resources, bool], int] = {}
+    needs = NeedsTable(steps, preflight.offers, plan.rerun)
+    known_inputs: set[int] = set()
 
     def rows() -> Iterator[Row]:
         for index, (job, spec, inputs) in enumerate(preflight.jobs()):
-            step, resources = step_numbers[job.step.name], spec.resources
-            key = (step, resources, spec.checkpoint is not None)
-            if key not in needs_numbers:
-                needs_numbers[key] = len(needs)
-                plugins = frozenset(plugin.digest for plugin in steps[step].plugins)
-                cores, memory, gpus, time, disk = resources
-                need = Needs(cores, memory, gpus, plugins, job.step.retries, key[2], disk)
-                needs.append(need._replace(has_walltime=True, time=time) if has_walltime else need)
-            stored = {**records.encode(spec._replace(inputs=())), "input_numbers": inputs}
-            groups = " ".join(map(str, job.groups))
-            yield Row(
-                index, job.id, step, needs_numbers[key], groups, encode(shown_values(job)), encode(stored)
-            )
+            if job.step.is_placeholder:
+                known_inputs.update(inputs)
+            step, groups = needs.steps[job.step.name], " ".join(map(str, job.groups))
+            values, recipe = encode(shown_values(job)), dump_job_spec(spec, inputs)
+            yield Row(index, job.id, step, needs.number(job, spec), groups, values, recipe)
 
     draft.add_jobs(rows())
-    if isinstance(target, LocalTarget):
+    if any(isinstance(target.settings, LocalTarget) for target in preflight.targets):
         save_environment(home, run, preflight.secrets)
-    for notice in (*preflight.notices, *_unfinished_runs(draft.ledger, preflight.results, step_numbers)):
-        draft.handle.note(notice)
-    inputs, urls = list(preflight.found), {}
-    for number, sources in enumerate(inputs):
-        if any("://" in source.url and redact(source.url) != source.url for source in sources):
-            urls[number] = [source.url for source in sources]
-            inputs[number] = [source._replace(url=redact(source.url)) for source in sources]
-    if urls:
-        write_private(urls_file(draft.handle), encode(urls))
+    for notice in (*preflight.notices, *_unfinished_runs(draft.ledger, preflight.results, needs.steps)):
+        handle.note(notice)
+    if plan.blueprint:
+        inputs = preflight.inputs.dump(known_inputs)
+        save_blueprint(handle, {**plan.blueprint.dump(), "inputs": inputs, "rerun": plan.rerun})
+        save_values(handle, hidden_values(plan.jobs))
+    targets = [save_target(home, run, number, target) for number, target in enumerate(preflight.targets)]
     spec = {
         "version": VERSION,
         "name": plan.name,
@@ -97,23 +86,31 @@ def _write(draft: RunDraft, request: Request, preflight: Preflight) -> Callable[
         "results": preflight.results,
         "partial": plan.partial,
         "history": plan.history,
-        "target": save_target(home, run, target, plan.target if isinstance(plan.target, str) else None),
+        "target": targets[0],
+        "targets": targets if len(targets) > 1 else None,
         "offers": [offer._asdict() for offer in preflight.offers],
         "steps": records.encode(steps),
     }
     parts: dict[str, Sequence[Any]] = {
-        "needs": [{**need._asdict(), "plugins": sorted(need.plugins)} for need in needs],
-        "group": [group._asdict() for group in plan.groups],
-        "input": [[{**records.encode(one), "url": one.url} for one in sources] for sources in inputs],
+        "needs": list(map(dump_needs, needs.needs)),
+        "group": list(map(dump_group, plan.groups)),
+        "input": list(save_inputs(handle, preflight.inputs.found).values()),
         "unclaimed": preflight.unclaimed,
         "needed_elsewhere": plan.needed_elsewhere,
     }
-    return partial(
-        draft.publish,
-        spec,
-        RunRecord(run, request.force, target.max_losses, getattr(target, "budget", None)),
-        parts,
-    )
+    return partial(draft.publish, spec, _record(request, preflight), parts)
+
+
+def _record(request: Request, preflight: Preflight) -> RunRecord:
+    record = RunRecord(preflight.run, request.force, max_failures=preflight.plan.max_failures)
+    budgets = [getattr(target.settings, "budget", None) for target in preflight.targets]
+    loss_limits = [target.settings.max_losses for target in preflight.targets]
+    if len(preflight.targets) == 1:
+        record.budget, record.max_losses = budgets[0], loss_limits[0]
+    else:
+        record.budgets, record.loss_limits = budgets, loss_limits
+        record.target_names = [target.name for target in preflight.targets]
+    return record
 
 
 def _unfinished_runs(ledger: Ledger, results: str, steps: Collection[str]) -> Iterator[str]:
@@ -125,29 +122,3 @@ def _unfinished_runs(ledger: Ledger, results: str, steps: Collection[str]) -> It
                 f"its jobs or machines. `outhaul resume {earlier.id}` collects its work, and "
                 f"`outhaul cancel {earlier.id}` ends it."
             )
-
-
-def urls_file(handle: RunHandle) -> Path:
-    """The private file that has the inputs' URLs with their passwords, until the run ends."""
-    return handle.ledger.home.folder("runs", handle.id) / "urls.json"
-
-
-def load_urls(handle: RunHandle) -> dict[str, list[str]]:
-    return json.loads(path.read_text()) if (path := urls_file(handle)).exists() else {}
-
-
-def load_input(stored: Sequence[Any], urls: Sequence[str] | None) -> FileSet:
-    sources = list(map(_decode_source, stored))
-    if urls:
-        sources = [source._replace(url=url) for source, url in zip(sources, urls, strict=True)]
-    return FileSet.of_input(sources)
-
-
-def load_job_spec(stored: Any) -> tuple[JobSpec, list[int]]:
-    """A recorded job, and the numbers of its inputs."""
-    if isinstance(stored, list):
-        # Version 0.1.0 stored no names.
-        names = ("command", "shell", "env", "input_numbers", "outputs", "time", "checkpoint")
-        stored = dict(zip(names, stored, strict=True))
-        stored["resources"] = {"time": stored["time"]}
-    return _decode_job_spec(stored), stored["input_numbers"]

@@ -9,7 +9,8 @@ from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
-from outhaul.planning.file_sets import canonical, digest, split_upstream
+from outhaul.planning.digests import canonical, digest
+from outhaul.planning.file_sets import ORDER, split_upstream
 from outhaul.records import IGNORED_FOR_REUSE, JobSpec
 from outhaul.storage.errors import DestinationError
 from outhaul.storage.history import REPLACED
@@ -24,6 +25,9 @@ UNDECIDED = "undecided"
 LISTED_TOGETHER = 32
 FEW_FILES = 50
 _OWN_PARTS = [*(name for name in JobSpec._fields if name not in IGNORED_FOR_REUSE), "plugins", "software"]
+
+MayReturn = Callable[[str, Mapping[str, str]], bool]
+"""Whether the job with this id and these parameters has been made since, or may yet be, by a fan-out."""
 
 
 class Wanted(NamedTuple):
@@ -63,6 +67,11 @@ def _changes(wanted: Wanted, stored: Mapping[str, Any]) -> list[str]:
         if canonical(stored.get(part)) not in [canonical(one.get(part)) for one in _spellings(wanted)]
     ]
     (files, members), (had_files, had_members) = split_upstream(wanted.identity), split_upstream(stored)
+    # The order counts only for a job that could read it, both then and now.
+    unmatched = {name for name in members.keys() ^ had_members.keys() if name.endswith(ORDER)}
+    for name in unmatched:
+        members.pop(name, None)
+        had_members.pop(name, None)
     if wanted.is_partial:
         differs = any(had_files.get(name, key) != key for name, key in files.items())
         differs |= any(had_members.get(name, key) != key for name, key in members.items())
@@ -81,7 +90,8 @@ def _missed(wanted: Wanted, manifest: Manifest) -> str | None:
 class _Unclaimed:
     """The results of a step's jobs that have left the file. Each goes to one job at most."""
 
-    def __init__(self, store: ResultStore, folders: Sequence[str]) -> None:
+    def __init__(self, store: ResultStore, folders: Sequence[str], may_return: MayReturn) -> None:
+        self._may_return = may_return
         self._store = store
         self._own_keys: set[str] = set()
         self._alike: dict[tuple[str, str], dict[str, Mapping[str, str]]] = {}
@@ -118,6 +128,7 @@ class _Unclaimed:
                 manifest = self._store.manifest(folder)
                 if (
                     manifest
+                    and not self._may_return(folder, manifest.data.get("params") or {})
                     and not _changes(wanted, manifest.data)
                     and not _missed(wanted, manifest)
                     and not self._store.damage(folder, manifest)
@@ -147,7 +158,14 @@ class Finder:
     With `is_partial`, the run has only some of the file's jobs, so its steps may hold many other results.
     """
 
-    def __init__(self, store: ResultStore, has_left: Callable[[str], bool], is_partial: bool = False) -> None:
+    def __init__(
+        self,
+        store: ResultStore,
+        has_left: Callable[[str], bool],
+        is_partial: bool = False,
+        may_return: MayReturn = lambda job, params: False,
+    ) -> None:
+        self._may_return = may_return
         self._store = store
         self._has_left = has_left
         self._lists_steps = not (store.is_local or is_partial)
@@ -210,7 +228,7 @@ class Finder:
     def _unclaimed_of(self, step: str) -> _Unclaimed:
         if step not in self._unclaimed:
             self._unclaimed[step] = _Unclaimed(
-                self._store, list(filter(self._has_left, self._store.folders(step)))
+                self._store, list(filter(self._has_left, self._store.folders(step))), self._may_return
             )
         return self._unclaimed[step]
 

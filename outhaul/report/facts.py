@@ -4,14 +4,14 @@ import json
 import math
 import time
 from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from functools import lru_cache
 from typing import Any
 
 from outhaul.ledger import timeline
 from outhaul.ledger.handle import RunHandle
-from outhaul.ledger.views import read_failures, read_machines, total_cost
-from outhaul.ledger.writer import RunWriter, stored_offers
+from outhaul.ledger.views import read_failures, read_machines, total_budget, total_cost
+from outhaul.ledger.writer import RunWriter
 from outhaul.storage.locations import redact
 from outhaul.version import VERSION
 
@@ -34,13 +34,14 @@ def gather(handle: RunHandle) -> dict[str, Any]:
 def _gather(handle: RunHandle, now: float) -> dict[str, Any]:
     created, ended = handle.times()
     record = handle.record()
-    budget = record.get("budget")
+    budget, jobs = total_budget(handle), list(timeline.job_rows(handle))
+    places = {row[0]: place for place, row in enumerate(jobs)}
     return {
         "version": VERSION,
         "run": handle.id,
         "state": handle.state(),
         "note": record.get("note"),
-        "target": handle.spec["target"]["settings"]["kind"],
+        "target": handle.kinds,
         "results": redact(handle.spec["results"]),
         "created": created,
         "seconds": (ended or now) - created,
@@ -53,8 +54,8 @@ def _gather(handle: RunHandle, now: float) -> dict[str, Any]:
             for failure in read_failures(handle, FAILURE_GROUPS)
         ],
         "machines": _machines(handle, created, now),
-        "jobs": _columns(_JOB, timeline.job_rows(handle)),
-        "attempts": _columns(_ATTEMPT, _attempts(handle, created, ended or now)),
+        "jobs": _columns(_JOB, (row[1:] for row in jobs)),
+        "attempts": _columns(_ATTEMPT, _attempts(handle, places, created, ended or now)),
     }
 
 
@@ -69,7 +70,7 @@ def _columns(names: Sequence[str], rows: Iterable[Sequence[Any]]) -> dict[str, l
 def _machines(handle: RunHandle, created: float, now: float) -> list[dict[str, Any]]:
     # A site that places jobs itself has no fixed number of cores.
     cores = {
-        offer.name: None if offer.schedules_itself else offer.shape.cores for offer in stored_offers(handle)
+        key: None if offer.schedules_itself else offer.shape.cores for key, offer in handle.offers.items()
     }
     sizes = RunWriter(handle).sizes()
     return [
@@ -77,6 +78,7 @@ def _machines(handle: RunHandle, created: float, now: float) -> list[dict[str, A
             "id": machine.id,
             "state": machine.state,
             "address": machine.address,
+            "target": machine.target if len(handle.targets) > 1 else "",
             "note": machine.note,
             "cost": machine.cost,
             "cores": sizes[machine.id][0].cores if machine.id in sizes else cores[offer],
@@ -89,8 +91,10 @@ def _machines(handle: RunHandle, created: float, now: float) -> list[dict[str, A
     ]
 
 
-def _attempts(handle: RunHandle, created: float, until: float) -> Iterator[Sequence[Any]]:
-    """Those that started, oldest first."""
+def _attempts(
+    handle: RunHandle, places: Mapping[int, int], created: float, until: float
+) -> Iterator[Sequence[Any]]:
+    """Those that started, oldest first. `places` has each job's row."""
     ladder_of, overruns, tails = lru_cache(maxsize=1024)(json.loads), Counter[int](), 0
     for row in timeline.attempt_rows(handle, until):
         job, number, machine, node, outcome, reason, start, end, seconds, limits, *use, tail = row
@@ -102,7 +106,7 @@ def _attempts(handle: RunHandle, created: float, until: float) -> Iterator[Seque
         tails += bool(tail)
         span = (round(start - created, 4), round(max(start, end) - created, 4))
         yield (
-            job,
+            places[job],
             number,
             machine,
             node,

@@ -5,6 +5,8 @@ const LONGEST = 8e6;
 
 function parametersOf({ jobs, steps }, job) {
   const values = JSON.parse(jobs.values[job]);
+  // A job that was made at run time has its own names.
+  if (!Array.isArray(values)) return Object.entries(values).map(([name, value]) => `${name}=${value}`);
   return steps[jobs.step[job]].parameters.map((name, place) => `${name}=${values[place]}`);
 }
 

@@ -14,7 +14,7 @@ from outhaul.records import AttemptSpec
 
 from .checkpoint import shell_prefix
 from .command import SHELL_OPTIONS, CannotStart, Command, spawn
-from .layout import Layout
+from .layout import Layout, explain
 from .processes import HAS_PROC, MARK
 from .software import activation
 from .software.activation import Activation
@@ -73,6 +73,15 @@ def find_program(name: str, folders: Sequence[str]) -> str:
         if os.access(path, os.X_OK) and not os.path.isdir(path):
             return path
     raise CannotStart(f"command not found: {name}", 127)
+
+
+def _write_list(path: str, lines: Sequence[str]) -> str:
+    try:
+        with open(path, "wb") as file:
+            file.writelines(os.fsencode(line) + b"\n" for line in lines)
+    except OSError as error:
+        raise CannotStart(f"cannot write the list of what it needs: {explain(error)}") from None
+    return path
 
 
 def _for_container(environment: Mapping[str, str]) -> dict[str, str]:
@@ -182,6 +191,8 @@ class Launcher:
             environment[name] = self._secrets[name]
         if devices:
             environment["CUDA_VISIBLE_DEVICES"] = ",".join(devices)
+        for name, folders in spec.needs.items():
+            environment[name] = _write_list(f"{temporary}/.{name.lower()}", folders)
         environment["PWD"] = folder
         environment["OUTHAUL_JOB"] = spec.job
         environment["OUTHAUL_ATTEMPT"] = str(spec.number)

@@ -3,7 +3,7 @@
 import hashlib
 import re
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Callable, Iterable, Sequence
 from functools import lru_cache
 from operator import itemgetter
 from urllib.parse import quote
@@ -11,6 +11,8 @@ from urllib.parse import quote
 from outhaul.errors import BadInput
 from outhaul.spec import limits
 from outhaul.spec.names import INDEX, show
+from outhaul.spec.plan import PlannedStep
+from outhaul.spec.steps import StepDraft
 from outhaul.spec.template import Row, Template, join
 from outhaul.values import MANIFEST
 
@@ -26,6 +28,33 @@ def _encode(value: str, keep: str = "") -> str:
 def _hashed(name: str, whole: str = "") -> str:
     start = re.sub(r"%.?$", "", name[: limits.NAME_BYTES - 17])
     return f"{start}~{hashlib.sha256((whole or name).encode()).hexdigest()[:16]}"
+
+
+def job_ids(draft: StepDraft, step: PlannedStep, rows: Sequence[Row], parents: Iterable[str]) -> list[str]:
+    """`parents` are the ids of the jobs that they follow. Only a placeholder's id ends in `*`."""
+    varying = step.parameters[: len(step.parameters) - len(draft.constants)]
+    each, chosen = draft.each, draft.keys.id
+    if each and each.same_id and (chosen or draft.axes):
+        raise BadInput(
+            "same_id names the folders, and so does id" if chosen else "several jobs would have the same id",
+            place=str(draft.place.at("each", "same_id")),
+            remedy="Keep one." if chosen else "Remove same_id from a step that has a sweep or a table.",
+        )
+    if step.is_placeholder:
+        return [name + (",*" if varying else "/*") for name in default_ids(draft.name, varying, rows)]
+    if each and each.same_id:
+        return [draft.name + name.removeprefix(each.step) for name in parents]
+    if chosen:
+        template = Template(chosen, step.parameters, str(draft.place.at("id")))
+        return chosen_ids(draft.name, template, step.parameters, rows)
+    return default_ids(draft.name, varying, rows)
+
+
+def namer(names: Iterable[str]) -> Callable[[str], bool]:
+    """Tells whether an id is one of these, or lies in a step or a folder that is."""
+    whole = {name.rstrip("/") for name in names}
+    starts = tuple(f"{name}/" for name in whole)
+    return lambda job: job in whole or job.startswith(starts)
 
 
 def default_ids(step: str, varying: Sequence[str], rows: Sequence[Row]) -> list[str]:

@@ -4,25 +4,28 @@ import gc
 import os
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 from outhaul.errors import BadInput
-from outhaul.records import JobSpec
 from outhaul.spec import files, model
 from outhaul.spec.axes import Produced, sweep_axis, with_constants
+from outhaul.spec.blueprint import Blueprint
 from outhaul.spec.document import read_document, validate
 from outhaul.spec.files import Folder
-from outhaul.spec.job_spec import job_spec_maker, names_used
+from outhaul.spec.graph import Graph
+from outhaul.spec.job_spec import names_used
+from outhaul.spec.makers import Makers, fan_out_pattern, planned_step
 from outhaul.spec.names import RESERVED, check_parameter, show, slug, suggest
-from outhaul.spec.plan import Plan, PlannedJob, PlannedStep, PluginSource, Software
+from outhaul.spec.plan import Plan, PlannedStep, PlannedTarget, PluginSource, Software
 from outhaul.spec.plugins import find_plugins, register
 from outhaul.spec.selection import select
 from outhaul.spec.software import find_software, names_software
-from outhaul.spec.steps import Graph, StepDraft, check_size, in_order
+from outhaul.spec.steps import StepDraft, check_size, in_order
 from outhaul.spec.table import table_axis
-from outhaul.spec.target import load_target, resolve_target
-from outhaul.spec.template import Row
+from outhaul.spec.target import TargetList, load_targets, resolve_targets
+from outhaul.spec.template import names_in
 from outhaul.spec.tree import Place
 from outhaul.spec.urls import last_part, redact
 
@@ -39,6 +42,10 @@ def load_plan(
     limit: int | None = None,
     only: Sequence[str] = (),
     where: Sequence[tuple[str, str]] = (),
+    jobs: Sequence[str] = (),
+    rerun: Sequence[str] = (),
+    local: bool = False,
+    max_failures: int | None = None,
     find_published: Callable[[str, Sequence[str]], frozenset[str]] = lambda results, steps: frozenset(),
 ) -> Plan:
     """Read and check a job file, and work out its jobs. Raises `BadInput`.
@@ -51,10 +58,8 @@ def load_plan(
     with _without_collection():
         file, top, start, default_name = _open(source, folder, notes)
         name = slug(file.name or default_name)
-        settings = (
-            resolve_target(file.target, start, top.at("target")) if target is None else load_target(target)
-        )
         drafts = _drafts(file, name, top)
+        targets = _targets(file, drafts, start, top, target, local=local)
         overrides = _overrides(params or {}, file, drafts)
         constants = _constants(file.params, overrides, top)
         if results is None:
@@ -68,17 +73,22 @@ def load_plan(
         if any(map(names_software, (file, *file.steps.values()))):
             # A run writes it, so no glob or folder may take it in.
             published |= {os.path.realpath(lock_file)}
-        _add_parameters(drafts, constants, overrides, start, Produced(results, published), notes)
+        spellings = _add_parameters(drafts, constants, overrides, start, Produced(results, published), notes)
         check_size(drafts)
 
         shared = find_plugins(file.plugins, start, top.at("plugins")) if file.steps else {}
         plugins: dict[str, PluginSource] = {}
         common = find_software(file, constants, start, top, notes) if file.steps else None
         steps = [
-            _planned(draft, shared, plugins, start, _software(draft, common, start, notes))
+            _planned(
+                draft, shared, plugins, start, _software(draft, common, start, notes), targets[draft.name]
+            )
             for draft in drafts
         ]
-        makers = {draft.name: job_spec_maker(draft, start) for draft in drafts}
+        by_name = {draft.name: draft for draft in drafts}
+        makers = Makers(by_name, start)
+        for step in steps:
+            makers.check(step)
         graph = Graph()
         for draft, step in zip(drafts, steps, strict=True):
             graph.add(draft, step)
@@ -86,20 +96,22 @@ def load_plan(
         plan = Plan(
             name=name,
             folder=here,
-            target=settings,
             results=results,
             plugins=plugins,
             steps=steps,
             jobs=graph.jobs,
             groups=graph.groups,
             partial=False,
-            job_spec=_job_spec(makers),
+            job_spec=makers.job_spec,
             lock_file=lock_file,
             notes=tuple(dict.fromkeys(notes)),
             history=file.history,
             published=published,
+            max_failures=_max_failures(max_failures) or file.max_failures,
+            rerun=tuple(rerun),
+            blueprint=Blueprint(by_name, start, spellings) if any(d.is_late for d in drafts) else None,
         )
-        return select(plan, limit, only, where)
+        return select(plan, limit, only, where, jobs)
 
 
 @contextmanager
@@ -150,6 +162,38 @@ def _drafts(file: model.JobFile, name: str, top: Place) -> list[StepDraft]:
     )
 
 
+def _targets(
+    file: model.JobFile,
+    drafts: Sequence[StepDraft],
+    folder: Folder,
+    top: Place,
+    given: object,
+    *,
+    local: bool,
+) -> dict[str, tuple[PlannedTarget, ...]]:
+    """Each step's. `given` replaces the file's, and `local` also the steps' own."""
+    known = TargetList()
+    common = resolve_targets(file.target, folder, top.at("target")) if given is None else load_targets(given)
+    if local:
+        here = [one for one in common if not isinstance(one.given, str) and one.given["kind"] == "local"]
+        if given is not None and not here:
+            raise BadInput(
+                "--target names another place than this machine", place="--local", remedy="Give one."
+            )
+        common = here[:1] or load_targets("local")
+    targets = {}
+    for draft in drafts:
+        own = None if local or draft.keys is file else draft.keys.target
+        targets[draft.name] = known.add(
+            resolve_targets(own, folder, draft.place.at("target")) if own is not None else common
+        )
+    return targets
+
+
+def _max_failures(given: int | None) -> int | None:
+    return validate(model.JobFile, {"max_failures": given}, Place("--max-failures")).max_failures
+
+
 def _overrides(params: Mapping[str, str], file: model.JobFile, drafts: Sequence[StepDraft]) -> dict[str, str]:
     known = [*file.params, *(name for draft in drafts for name in draft.keys.params)]
     for name in params:
@@ -192,19 +236,24 @@ def _add_parameters(
     folder: Folder,
     produced: Produced,
     notes: list[str],
-) -> None:
+) -> frozenset[str]:
+    """Return every name in the file."""
     by_name = {draft.name: draft for draft in drafts}
     used = {draft.name: names_used(draft.keys) for draft in drafts}
     spellings = set(constants).union(*used.values(), *([*d.keys.sweep, *d.keys.params] for d in drafts))
+    spellings.update(name for draft in drafts for name in names_in(fan_out_pattern(draft)))
     for draft in drafts:
-        keys = draft.keys
-        inherited = by_name[keys.each].constants if keys.each else constants
+        keys, each = draft.keys, draft.each
+        inherited = by_name[each.step].constants if each else constants
         draft.constants = {**inherited, **_constants(keys.params, overrides, draft.place)}
-        if keys.each:
-            draft.follow(by_name[keys.each])
+        if each:
+            draft.follow(by_name[each.step])
         if keys.table:
             place = str(draft.place.at("table"))
-            wanted = used[draft.name].difference(draft.parameters, keys.sweep, RESERVED)
+            wanted = used[draft.name].difference(draft.parameters, draft.late, keys.sweep, RESERVED)
+            if draft.has_late_columns:
+                # Any of them may be a column of the table that a job makes.
+                wanted.clear()
             draft.cross(
                 table_axis(keys.table, draft.constants, folder, produced, wanted, spellings, notes, place)
             )
@@ -212,6 +261,7 @@ def _add_parameters(
             place = str(draft.place.at("sweep", name))
             check_parameter(name, place)
             draft.cross(sweep_axis(name, given, draft.constants, folder, produced, place))
+    return frozenset(spellings)
 
 
 def _software(draft: StepDraft, common: Software | None, folder: Folder, notes: list[str]) -> Software | None:
@@ -227,31 +277,9 @@ def _planned(
     plugins: dict[str, PluginSource],
     folder: Folder,
     software: Software | None,
+    targets: tuple[PlannedTarget, ...],
 ) -> PlannedStep:
     own = find_plugins(draft.keys.plugins, folder, draft.place.at("plugins"))
     keys = tuple(register(plugin, draft.name, plugins) for plugin in {**shared, **own}.values())
-    step = draft.keys
-    return PlannedStep(
-        draft.name,
-        str(draft.place),
-        draft.parameters,
-        keys,
-        tuple(step.secrets),
-        step.retries,
-        has_inputs_on_target=any(isinstance(entry, model.Input) and entry.on_target for entry in step.inputs),
-        publish=step.publish,
-        has_temp_outputs=any(output.temp for output in step.outputs),
-        software=software,
-    )
-
-
-def _job_spec(makers: Mapping[str, Callable[[Row], JobSpec]]) -> Callable[[PlannedJob, str], JobSpec]:
-    def job_spec(job: PlannedJob, run: str) -> JobSpec:
-        try:
-            return makers[job.step.name]((*job.values, run, job.id))
-        except BadInput as error:
-            raise BadInput(
-                f"{error.problem} (in the job {job.id})", place=error.place, remedy=error.remedy
-            ) from None
-
-    return job_spec
+    step = planned_step(draft, draft.parameters, is_placeholder=draft.is_late)
+    return replace(step, plugins=keys, software=software, targets=targets)

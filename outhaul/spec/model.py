@@ -20,11 +20,12 @@ from outhaul.spec.keys import (
     short_for,
 )
 from outhaul.spec.sweep_keys import AnySample, AnyValues, Glob, Sample
-from outhaul.spec.table_keys import AnyTable, Table
+from outhaul.spec.table_keys import AnyTable, Table, TableFile
 
 __all__ = [
     "Checkpoint",
     "Conda",
+    "Each",
     "Glob",
     "Input",
     "JobFile",
@@ -86,6 +87,37 @@ class Need(Part):
     allow_failed: bool = Field(default=False, description="Run even if some of those jobs did not succeed.")
     all: bool = Field(default=False, description="Wait for every job of the step, whatever its parameters.")
     shared: bool | None = Field(default=None, description=_SHARED)
+
+
+class Each(Part):
+    """Where a step's jobs come from: another step's jobs, or what those made. In Python, `as` is `as_`."""
+
+    step: Filled = Field(description="The step's name.")
+    glob: Filled | None = Field(
+        default=None, description="One job for each of its outputs that matches. End it with / for folders."
+    )
+    as_: Filled | None = Field(
+        default=None,
+        validation_alias="as",
+        serialization_alias="as",
+        description="The parameter that gets the path which `glob` matched. By default, file.",
+    )
+    table: TableFile | None = Field(default=None, description="One job for each row of this output.")
+    same_id: bool = Field(default=False, description="Name each job's folder as that of the job it follows.")
+
+    @model_validator(mode="after")
+    def _consistent(self) -> "Each":
+        if self.glob and self.table:
+            raise ValueError("glob and table are two ways to make jobs; keep one")
+        if self.as_ and not self.glob:
+            raise ValueError("`as` names what glob matches; add glob, or remove `as`")
+        if self.same_id and self.fans_out:
+            raise ValueError("several jobs would have the same id; remove same_id, and give the step an id")
+        return self
+
+    @property
+    def fans_out(self) -> bool:
+        return bool(self.glob or self.table)
 
 
 class Plugin(Part):
@@ -178,9 +210,16 @@ def _input(value: Any) -> str | dict[str, str] | Input:
 
 
 def _target(value: Any) -> Any:
-    if not isinstance(value, str | os.PathLike | Mapping | BaseModel):
-        raise ValueError("this must be one target; give a kind, a mapping, a file or a saved block's name")
+    choices = list(value) if isinstance(value, list | tuple) else [value]
+    if not choices or not all(isinstance(one, str | os.PathLike | Mapping | BaseModel) for one in choices):
+        raise ValueError(
+            "this is no target; give a kind, a mapping, a file, a block's name, or a list of them"
+        )
     return value
+
+
+def _each(value: Any) -> str | Each:
+    return Each.model_validate(value) if isinstance(value, Mapping | Each) else filled(value)
 
 
 _Command = Annotated[str | list[str], PlainValidator(_command, json_schema_input_type=str | list[Text])]
@@ -189,6 +228,12 @@ _Input = Annotated[
     PlainValidator(_input, json_schema_input_type=Filled | Input | dict[str, Filled]),
     PlainSerializer(lambda entry: entry, return_type=Any),
 ]
+_Each = Annotated[
+    str | Each,
+    PlainValidator(_each, json_schema_input_type=Filled | Each),
+    PlainSerializer(lambda each: each, return_type=Any),
+]
+_Target = Annotated[Any, BeforeValidator(_target)]
 _Output = Annotated[Output, BeforeValidator(short_for("path"), json_schema_input_type=Filled | Output)]
 _Need = Annotated[Need, BeforeValidator(short_for("step"), json_schema_input_type=Filled | Need)]
 _Plugin = Annotated[Plugin, BeforeValidator(short_for("source"), json_schema_input_type=Filled | Plugin)]
@@ -207,7 +252,7 @@ _COMMAND = "A string for the shell, or a list to run with no shell."
 
 SOFTWARE = ("container", "conda", "pip", "modules")
 """A step that has any of these keys takes none of them from the file."""
-FILE_WIDE = ("params", "plugins", "shared", *SOFTWARE)
+FILE_WIDE = ("target", "params", "plugins", "shared", *SOFTWARE)
 """The keys of a step that may also stand beside `steps`, for all of them."""
 
 
@@ -225,8 +270,9 @@ class StepKeys(Part):
         default=None, description="A CSV, TSV or xlsx file, a list of rows, or {match}. Each row is a job."
     )
     sample: AnySample | None = Field(default=None, description="A repeatable draw from the combinations.")
-    each: Filled | None = Field(
-        default=None, description="A step. One job for each of its jobs, with its outputs."
+    each: _Each | None = Field(
+        default=None,
+        description="A step. One job for each of its jobs, or for each file or row that they make.",
     )
     needs: _Needs = Field(
         default=[], description="Steps to wait for. Their outputs appear under needs/<step>/."
@@ -258,6 +304,8 @@ class StepKeys(Part):
     modules: Several | None = Field(default=None, description="Environment modules to load, such as gcc/13.")
     resources: Resources | None = Field(default=None, description="By default, one core and no limits.")
     retries: int = Field(default=0, ge=0, le=10_000, description="How many more attempts a failed job gets.")
+    max_parallel: int | None = Field(default=None, ge=1, description="The most of its jobs that run at once.")
+    target: _Target = Field(default=None, description="Where its jobs run, in place of the file's target.")
     checkpoint: Checkpoint | None = Field(default=None, description="How a job saves its state.")
 
 
@@ -276,9 +324,12 @@ class JobFile(StepKeys):
     name: Filled | None = Field(
         default=None, description="The start of each run's id. By default, the file's name."
     )
-    target: Annotated[Any, BeforeValidator(_target)] = Field(
+    target: _Target = Field(
         default="local",
-        description="Where jobs run: a kind, a mapping, a file holding one, or a saved block's name.",
+        description="Where jobs run: a kind, a mapping, a file, a block's name, or a list that overflows.",
+    )
+    max_failures: int | None = Field(
+        default=None, ge=1, description="Once this many jobs have failed, no more start."
     )
     results: Filled = Field(default="results", description="A folder or an fsspec URL. It may hold {{run}}.")
     history: int | None = Field(

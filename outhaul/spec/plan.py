@@ -3,9 +3,12 @@
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Literal, NamedTuple
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 
 from outhaul.records import JobSpec
+
+if TYPE_CHECKING:
+    from outhaul.spec.blueprint import Blueprint
 
 
 class PluginSource(NamedTuple):
@@ -34,21 +37,56 @@ class Software(NamedTuple):
     place: str = ""
 
 
+@dataclass(frozen=True, eq=False)
+class PlannedTarget:
+    name: str
+    """What messages call it: its file, its block or its kind."""
+    given: Mapping[str, Any] | str
+    """The name of a saved block, or validated settings: JSON values, and `SecretStr` for credentials."""
+
+
 @dataclass(frozen=True, slots=True)
 class PlannedStep:
     name: str
     place: str
     parameters: tuple[str, ...]
     """The names of each job's `values`, constants included."""
-    plugins: tuple[str, ...]
+    plugins: tuple[str, ...] = ()
     """Keys of `Plan.plugins`: the file's plugins and this step's own."""
-    secrets: tuple[str, ...]
-    retries: int
+    secrets: tuple[str, ...] = ()
+    retries: int = 0
     has_inputs_on_target: bool = False
     publish: str | None = None
     """As it is written."""
     has_temp_outputs: bool = False
     software: Software | None = None
+    targets: tuple[PlannedTarget, ...] = ()
+    max_parallel: int = 0
+    is_placeholder: bool = False
+    """Each of these jobs stands for some that are known only at run time, and have more parameters."""
+
+
+class Match(NamedTuple):
+    """Which jobs of a step belong to a group, for those that are made at run time."""
+
+    step: str
+    names: tuple[str, ...]
+    values: tuple[str, ...]
+    """A member has these values, for those of the names that it has."""
+    needs_common: bool = False
+    """It must have at least one of them."""
+
+
+class Portion(NamedTuple):
+    """How one job's outputs are shared out among the jobs that were made from them."""
+
+    pattern: str
+    """The glob that matched their files, or else the path of the table that has their rows."""
+    is_table: bool
+    digest: str
+    """Of the matches' names, or of the table. The jobs stand only while it is the same."""
+    withheld: tuple[str, ...] = ()
+    """With a table, the outputs that go only to the jobs which pick them."""
 
 
 class Group(NamedTuple):
@@ -61,6 +99,8 @@ class Group(NamedTuple):
     into: str | None = None
     allow_failed: bool = False
     shared: bool = False
+    match: Match | None = None
+    portion: Portion | None = None
 
 
 class PlannedJob(NamedTuple):
@@ -68,7 +108,7 @@ class PlannedJob(NamedTuple):
     step: PlannedStep
     values: tuple[str, ...]
     groups: tuple[int, ...]
-    """Indexes into `Plan.groups`."""
+    """Indexes into `Plan.groups`. A placeholder waits for the first, and its jobs may need the others."""
 
     @property
     def params(self) -> dict[str, str]:
@@ -79,8 +119,6 @@ class PlannedJob(NamedTuple):
 class Plan:
     name: str
     folder: Path
-    target: Mapping[str, Any] | str
-    """A mapping with a `kind` that has been validated, or the name of a saved block."""
     results: str
     """An absolute path or a URL. It may hold `{{run}}`."""
     plugins: Mapping[str, PluginSource]
@@ -102,3 +140,13 @@ class Plan:
     """The jobs with `temp` outputs that one of those needs, as indexes into `jobs`."""
     published: frozenset[str] = frozenset()
     """The real paths of the lock file, the files that runs published, and the folders that hold no others."""
+    max_failures: int | None = None
+    rerun: tuple[str, ...] = ()
+    """The steps and jobs that run even if they have a result."""
+    blueprint: "Blueprint | None" = None
+    """What the placeholders' jobs are made from, if there are any."""
+
+    @property
+    def targets(self) -> list[PlannedTarget]:
+        """Those that its steps use."""
+        return list(dict.fromkeys(target for step in self.steps for target in step.targets))

@@ -8,7 +8,7 @@ from typing import Any
 from pydantic import BaseModel
 from pydantic.json_schema import GenerateJsonSchema, models_json_schema
 
-from outhaul.spec.model import FILE_WIDE, JobFile, StepKeys
+from outhaul.spec.model import FILE_WIDE, JobFile, Step, StepKeys
 from outhaul.spec.targets import KINDS
 
 PUBLISHED = Path("docs", "outhaul.schema.json")
@@ -30,7 +30,10 @@ def json_schema() -> dict[str, Any]:
         target = definitions[model.__name__]
         target["required"] = list(dict.fromkeys(["kind", *target.get("required", ())]))
     targets = [{"$ref": f"#/$defs/{model.__name__}"} for model in KINDS.values()]
-    top["properties"]["target"]["anyOf"] = [{"type": "string", "examples": ["local"]}, *targets]
+    definitions["Target"] = {"anyOf": [{"type": "string", "examples": ["local"]}, *targets]}
+    one = {"$ref": "#/$defs/Target"}
+    for holder in (top, definitions[Step.__name__]):
+        holder["properties"]["target"]["anyOf"] = [one, {"type": "array", "items": one, "minItems": 1}]
     step_keys = {key: False for key in StepKeys.model_fields if key not in FILE_WIDE}
     return {
         "$schema": GenerateJsonSchema.schema_dialect,

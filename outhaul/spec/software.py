@@ -13,6 +13,7 @@ from outhaul.spec import files, model
 from outhaul.spec.axes import with_constants
 from outhaul.spec.document import read_document, validate
 from outhaul.spec.files import Folder
+from outhaul.spec.keys import Several
 from outhaul.spec.names import show
 from outhaul.spec.plan import Software
 from outhaul.spec.requirements import Requirements, local_url, read_lines
@@ -40,7 +41,7 @@ def _dependency(value: object) -> str | dict[str, list[str]]:
 class _EnvironmentFile(BaseModel):
     """Its other keys, such as `name` and `prefix`, mean nothing here."""
 
-    channels: model.Several = []
+    channels: Several = []
     variables: object = None
     dependencies: list[Annotated[str | dict[str, list[str]], PlainValidator(_dependency)]]
 

@@ -1,23 +1,17 @@
-"""From a file's steps to their jobs, and to which jobs wait for which."""
+"""A file's steps on their way to being jobs: their parameters, their order and their size."""
 
 import graphlib
 import unicodedata
-from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
-from functools import partial
-from itertools import repeat
-from math import prod
-from operator import itemgetter
 
 from outhaul.errors import BadInput
 from outhaul.spec import limits, model
 from outhaul.spec.axes import Axis
-from outhaul.spec.ids import chosen_ids, default_ids, describe_job
-from outhaul.spec.names import check_folder_name, inside_job, show, suggest
-from outhaul.spec.plan import Group, PlannedJob, PlannedStep
-from outhaul.spec.template import Row, Template
+from outhaul.spec.names import check_folder_name, check_parameter, show, suggest
 from outhaul.spec.tree import Place
+
+GLOB_PARAMETER = "file"
 
 
 @dataclass
@@ -35,6 +29,21 @@ class StepDraft:
     varying: tuple[str, ...] = ()
     size: int = 1
     jobs: range = range(0)
+    is_late: bool = False
+    """Its jobs are known only at run time. Until then it has placeholders, which `varying` describes."""
+    late: tuple[str, ...] = ()
+    """The parameters that its jobs get from globs at run time."""
+    has_late_columns: bool = False
+    """They get others from a table, whose columns are not known yet."""
+
+    @property
+    def each(self) -> model.Each | None:
+        given = self.keys.each
+        return model.Each(step=given) if isinstance(given, str) else given
+
+    @property
+    def is_swept(self) -> bool:
+        return bool(self.varying) or self.is_late
 
     @property
     def parameters(self) -> tuple[str, ...]:
@@ -42,21 +51,34 @@ class StepDraft:
 
     def follow(self, parent: "StepDraft") -> None:
         self.parent, self.varying, self.size = parent, parent.varying, parent.size
-        for name in self.varying:
+        self.is_late, self.late, self.has_late_columns = parent.is_late, parent.late, parent.has_late_columns
+        for name in (*self.varying, *self.late):
             if name in self.constants:
                 raise self._twice(
                     name, f"comes from the step {parent.name}", str(self.place.at("params", name))
                 )
+        each = self.each
+        assert each is not None
+        self.is_late |= each.fans_out
+        self.has_late_columns |= bool(each.table)
+        if each.glob:
+            name, place = each.as_ or GLOB_PARAMETER, str(self.place.at("each", "as"))
+            check_parameter(name, place)
+            self._check_new(name, place)
+            self.late += (name,)
 
     def cross(self, axis: Axis) -> None:
         for name in axis.names:
-            if name in self.constants:
-                raise self._twice(name, "is a constant in params", axis.place)
-            if name in self.varying:
-                raise self._twice(name, "already comes from each or the table", axis.place)
+            self._check_new(name, axis.place)
         self.axes.append(axis)
         self.varying += axis.names
         self.size *= axis.size
+
+    def _check_new(self, name: str, place: str) -> None:
+        if name in self.constants:
+            raise self._twice(name, "is a constant in params", place)
+        if name in (*self.varying, *self.late):
+            raise self._twice(name, "already comes from each or the table", place)
 
     @staticmethod
     def _twice(name: str, origin: str, place: str) -> BadInput:
@@ -82,7 +104,7 @@ def in_order(drafts: Sequence[StepDraft]) -> list[StepDraft]:
                 remedy="Rename one.",
             )
         links = [(need.step, draft.place.at("needs", n)) for n, need in enumerate(draft.keys.needs)]
-        links += [(draft.keys.each, draft.place.at("each"))] if draft.keys.each else []
+        links += [(draft.each.step, draft.place.at("each"))] if draft.each else []
         for name, place in links:
             if name not in by_name:
                 raise BadInput(
@@ -96,7 +118,7 @@ def in_order(drafts: Sequence[StepDraft]) -> list[StepDraft]:
         first = by_name[cycle[0]]
         raise BadInput(
             f"these steps wait for each other in a cycle: {' -> '.join(cycle)}",
-            place=str(first.place.at("each" if first.keys.each == cycle[1] else "needs")),
+            place=str(first.place.at("each" if first.each and first.each.step == cycle[1] else "needs")),
             remedy="Remove one of the links, from needs or each.",
         ) from None
 
@@ -106,110 +128,16 @@ def check_size(drafts: Iterable[StepDraft]) -> None:
     for draft in drafts:
         jobs += draft.size
         values += draft.size * len(draft.parameters)
-        if jobs > limits.JOBS:
-            count = f"{jobs:,}" if jobs < 10**30 else "more than 10^30"
-            problem = f"this makes {count} jobs, and the limit is {limits.JOBS:,}"
-        elif values > limits.VALUES:
-            problem = (
-                f"this makes {values:,} values (jobs times parameters), and the limit is {limits.VALUES:,}"
-            )
-        else:
-            continue
-        raise BadInput(
-            problem,
-            place=draft.axes[-1].place if draft.axes else str(draft.place),
-            remedy="Narrow the sweep, split it into several runs, or let each job do more of the work.",
-        )
+        check_totals(jobs, values, draft.axes[-1].place if draft.axes else str(draft.place))
 
 
-class Graph:
-    def __init__(self) -> None:
-        self.jobs: list[PlannedJob] = []
-        self.groups: list[Group] = []
-        self.drafts: dict[str, StepDraft] = {}
-
-    def add(self, draft: StepDraft, step: PlannedStep) -> None:
-        rows = self._rows(draft)
-        if draft.keys.id:
-            template = Template(draft.keys.id, step.parameters, str(draft.place.at("id")))
-            ids = chosen_ids(draft.name, template, step.parameters, rows)
-        else:
-            ids = default_ids(draft.name, draft.varying, rows)
-        links = [self._each(draft, draft.parent)] if draft.parent else []
-        seen = set()
-        for index, need in enumerate(draft.keys.needs):
-            place = str(draft.place.at("needs", index))
-            if (need.step, need.into) in seen:
-                raise BadInput(f"the step {need.step} is needed twice", place=place, remedy="Remove one.")
-            seen.add((need.step, need.into))
-            links.append(self._needs(draft, rows, need, place))
-        groups = zip(*links, strict=True) if links else repeat(())
-        draft.jobs = range(len(self.jobs), len(self.jobs) + len(rows))
-        self.jobs += map(partial(tuple.__new__, PlannedJob), zip(ids, repeat(step), rows, groups))
-        self.drafts[draft.name] = draft
-
-    def notes_on_temp_outputs(self) -> Iterator[str]:
-        """A `temp` output that no job needs is kept, which may not be what was meant."""
-        drafts = [draft for draft in self.drafts.values() if any(one.temp for one in draft.keys.outputs)]
-        needed = {member for group in self.groups for member in group.members} if drafts else set()
-        for draft in drafts:
-            if unneeded := sum(index not in needed for index in draft.jobs):
-                paths = ", ".join(output.path for output in draft.keys.outputs if output.temp)
-                which = f"{unneeded:,} of the jobs of " * (unneeded < draft.size)
-                yield f"No job needs {which}the step {draft.name}, so temp outputs are kept: {paths}."
-
-    def _rows(self, draft: StepDraft) -> list[Row]:
-        rows: list[Row] = [()]
-        if draft.parent:
-            width = len(draft.parent.varying)
-            rows = [self.jobs[index].values[:width] for index in draft.parent.jobs]
-        for axis in draft.axes:
-            more = list(axis.rows)
-            rows = [row + values for row in rows for values in more]
-        if constants := tuple(draft.constants.values()):
-            for index, row in enumerate(rows):
-                rows[index] = row + constants
-        return rows
-
-    def _each(self, draft: StepDraft, parent: StepDraft) -> list[int]:
-        first, times = len(self.groups), prod(axis.size for axis in draft.axes)
-        self.groups += [Group((index,), "each", shared=draft.shared) for index in parent.jobs]
-        return [group for group in range(first, len(self.groups)) for _ in range(times)]
-
-    def _needs(self, draft: StepDraft, rows: Sequence[Row], need: model.Need, place: str) -> list[int]:
-        other = self.drafts[need.step]
-        varying = {*draft.varying, *other.varying}
-        common = [] if need.all else [n for n in draft.parameters if n in other.parameters and n in varying]
-        if draft.varying and other.varying and not common and not need.all:
-            raise BadInput(
-                f"the steps {draft.name} and {other.name} are swept, but share no parameter",
-                place=place,
-                remedy=f"Use one name in both, or wait for every job: {{step: {other.name}, all: true}}.",
-            )
-        into = inside_job(need.into, place) if need.into not in (None, ".", "./") else need.into and "."
-        own_key, other_key = _key(draft.parameters, common), _key(other.parameters, common)
-        shared = draft.shared if need.shared is None else need.shared
-        members: Mapping[object, list[int]] = defaultdict(list)
-        for index in other.jobs:
-            members[other_key(self.jobs[index].values)].append(index)
-        groups: dict[object, int] = {}
-        links = []
-        for row in rows:
-            if (key := own_key(row)) not in groups:
-                if key not in members:
-                    wanted = describe_job(common, tuple(row[draft.parameters.index(n)] for n in common))
-                    raise BadInput(
-                        f"no job of the step {other.name} has {wanted}, which a job of {draft.name} needs",
-                        place=place,
-                        remedy="Give both steps the same values, as text: 1 is not 01 or 1.0.",
-                    )
-                groups[key] = len(self.groups)
-                self.groups.append(
-                    Group(tuple(members[key]), "into" if into else "needs", into, need.allow_failed, shared)
-                )
-            links.append(groups[key])
-        return links
-
-
-def _key(parameters: Sequence[str], common: Sequence[str]) -> Callable[[Row], object]:
-    return itemgetter(*map(parameters.index, common)) if common else lambda row: None
+def check_totals(jobs: int, values: int, place: str) -> None:
+    if jobs > limits.JOBS:
+        count = f"{jobs:,}" if jobs < 10**30 else "more than 10^30"
+        problem = f"this makes {count} jobs, and the limit is {limits.JOBS:,}"
+    elif values > limits.VALUES:
+        problem = f"this makes {values:,} values (jobs times parameters), and the limit is {limits.VALUES:,}"
+    else:
+        return
+    remedy = "Narrow the sweep, split it into several runs, or let each job do more of the work."
+    raise BadInput(problem, place=place, remedy=remedy)

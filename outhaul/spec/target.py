@@ -1,8 +1,9 @@
 """From the ways of naming a target to its validated settings."""
 
 import os
-from collections.abc import Mapping
-from pathlib import Path
+from collections.abc import Mapping, Sequence
+from itertools import chain, count
+from pathlib import Path, PurePosixPath
 from typing import Any
 
 from pydantic import SecretStr
@@ -12,17 +13,25 @@ from outhaul.errors import BadInput
 from outhaul.spec.document import SUFFIXES, read_document, validate
 from outhaul.spec.files import Folder, is_url
 from outhaul.spec.names import show, suggest
+from outhaul.spec.plan import PlannedTarget
 from outhaul.spec.targets import KINDS, Target
 from outhaul.spec.tree import Null, Place
-from outhaul.spec.urls import redact
+from outhaul.spec.urls import last_part, redact
 from outhaul.spec.yaml_reader import read_yaml
 
 _GIVEN = Place("the target")
 
 
 def load_target(value: object) -> Mapping[str, Any] | str:
-    """A target's settings, or the name of a saved block. Relative paths start at the current folder."""
-    return resolve_target(value, Folder.at(), _GIVEN)
+    """One target's settings, or the name of a saved block. Relative paths start at the current folder."""
+    first, *others = load_targets(value)
+    if others:
+        raise BadInput("this is a list of targets", place=str(_GIVEN), remedy="Give one of them.")
+    return first.given
+
+
+def load_targets(value: object) -> list[PlannedTarget]:
+    return resolve_targets(value, Folder.at(), _GIVEN)
 
 
 def parse_target(mapping: Mapping[str, Any]) -> Target:
@@ -30,14 +39,20 @@ def parse_target(mapping: Mapping[str, Any]) -> Target:
     return _parse(mapping, _GIVEN)
 
 
-def resolve_target(value: object, folder: Folder, place: Place) -> Mapping[str, Any] | str:
-    """Settings are JSON values, but for credentials, which stay `SecretStr`."""
+def resolve_targets(
+    value: object, folder: Folder, place: Place, files: tuple[str, ...] = ()
+) -> list[PlannedTarget]:
+    """A target, or those of a list. `files` are the target files that led here."""
+    if isinstance(value, list | tuple) and value:
+        return [t for n, item in enumerate(value) for t in resolve_targets(item, folder, place.at(n), files)]
     if isinstance(value, Target):
-        given = [name for name in type(value).model_fields if name in value.model_fields_set]
-        settings = {name: _plain(getattr(value, name), folder, place.at(name)) for name in given}
-        return {"kind": value.kind, **settings}
+        given = [key for key in type(value).model_fields if key in value.model_fields_set]
+        settings = {key: _plain(getattr(value, key), folder, place.at(key)) for key in given}
+        is_whole_file = files and not any(isinstance(key, int) for key in place.keys)
+        name = PurePosixPath(last_part(files[-1])).stem if is_whole_file else value.kind
+        return [PlannedTarget(name, {"kind": value.kind, **settings})]
     if isinstance(value, Mapping):
-        return resolve_target(_parse(value, place), folder, place)
+        return resolve_targets(_parse(value, place), folder, place, files)
     if not isinstance(value, str | os.PathLike) or not (text := str(value).strip()):
         raise BadInput(
             "this is not a target",
@@ -45,17 +60,37 @@ def resolve_target(value: object, folder: Folder, place: Place) -> Mapping[str, 
             remedy="Give a kind, a mapping, a file holding one, or a saved block's name.",
         )
     if value in KINDS:
-        return resolve_target({"kind": text}, folder, place)
-    if text.startswith(("{", "kind:")):
-        return resolve_target(read_yaml(text, str(place)), folder, place)
+        return resolve_targets({"kind": text}, folder, place)
+    if text.startswith(("{", "[", "kind:")):
+        return resolve_targets(read_yaml(text, str(place)), folder, place, files)
     location = folder.resolve(text)
     is_path = isinstance(value, os.PathLike) or text.startswith(("/", ".", "~")) or is_url(text)
     if not (is_path or text.lower().endswith(SUFFIXES) or os.path.isfile(location)):
-        return text
+        return [PlannedTarget(text, text)]
+    if location in files:
+        raise BadInput(f"{redact(text)} is in its own list of targets", place=str(place), remedy="Remove it.")
     top = read_document(location, redact(text), "target file", [], str(place))
-    if "kind" not in top.node and isinstance(top.node.get("target"), Mapping):
+    if "kind" not in top.node and isinstance(top.node.get("target"), Mapping | list):
         top = top.at("target")
-    return resolve_target(top.node, Folder.holding(location), top)
+    return resolve_targets(top.node, Folder.holding(location), top, (*files, location))
+
+
+class TargetList:
+    """The targets of one job file. Those with the same settings are one, and so share their limits."""
+
+    def __init__(self) -> None:
+        self._known: list[PlannedTarget] = []
+
+    def add(self, choices: Sequence[PlannedTarget]) -> tuple[PlannedTarget, ...]:
+        return tuple(dict.fromkeys(map(self._one, choices)))
+
+    def _one(self, target: PlannedTarget) -> PlannedTarget:
+        if same := next((known for known in self._known if known.given == target.given), None):
+            return same
+        names = chain([target.name], (f"{target.name}-{number}" for number in count(2)))
+        free = next(name for name in names if all(known.name != name for known in self._known))
+        self._known.append(PlannedTarget(free, target.given))
+        return self._known[-1]
 
 
 def _parse(mapping: Mapping[str, Any], place: Place) -> Target:

@@ -8,8 +8,9 @@ from click.testing import CliRunner
 from outhaul import cli
 from outhaul.home import Home
 from outhaul.ledger.database import Ledger, encode
-from outhaul.planning.file_sets import Member, gather
+from outhaul.planning.file_sets import Member, Reading, gather
 from outhaul.report import facts
+from outhaul.spec.plan import Group
 from outhaul.storage.errors import SourceError
 from outhaul.storage.results import ResultStore
 from outhaul.tasks.submit import checkpoint_files
@@ -50,6 +51,6 @@ def test_a_dry_run_hides_it(handle, tmp_path):
 def test_the_reason_for_a_missing_upstream_result_or_checkpoint_hides_it(handle):
     store = ResultStore(URL, handle.ledger.home, handle.id)
     with pytest.raises(SourceError, match=f"no longer at {SHOWN}/fit"):
-        gather(store, {}, [Member("fit", "fit")], "each", None)
+        gather(store, {}, [Member("fit", "fit")], Group((0,), "each"), Reading())
     with pytest.raises(SourceError, match=f"no longer at {SHOWN}/saved"):
         checkpoint_files(store, "saved")

@@ -1,7 +1,9 @@
 """What must hold of the core's state after every call of `handle`. Each total is counted afresh."""
 
 from collections import Counter
+from functools import cache
 
+from outhaul.core import failures, overflow
 from outhaul.core.machine_states import ATTENDED, DESTROYED, OPEN, SERVING
 from outhaul.core.model import ACTIVE, FINAL, OCCUPYING, SETTLED
 
@@ -11,6 +13,7 @@ def check_invariants(state):
     _check_attempts(state)
     _check_jobs(state)
     _check_gates(state)
+    _check_turns(state)
     _check_use_of_machines(state)
 
 
@@ -18,7 +21,7 @@ def _check_machines(state):
     opened = active = 0
     receivers = [a.moving_to for a in state.attempts.values() if a.moving_to]
     for name, machine in state.machines.items():
-        assert (name in state.supplies[machine.offer.name].machines) == (machine.state not in DESTROYED)
+        assert (name in state.supplies[machine.offer.key].machines) == (machine.state not in DESTROYED)
         assert (machine.destroyed_at is None) == (machine.state not in DESTROYED)
         if machine.state in OPEN:
             assert machine.leaving == (machine.state not in SERVING)
@@ -52,6 +55,7 @@ def _check_attempts(state):
     superseded = 0
     for number, attempt in state.attempts.items():
         assert attempt.state not in SETTLED
+        assert attempt.machine.offer.target in attempt.job.needs.targets
         assert attempt.machine.attempts[number] is attempt
         if attempt.job.current != number:
             superseded += 1
@@ -61,7 +65,7 @@ def _check_attempts(state):
 
 
 def _check_jobs(state):
-    counts, queued = Counter([job.state for job in state.jobs]), 0
+    counts, queued = Counter([job.state for job in state.jobs if job.state != "expanded"]), 0
     assert counts == {shown: count for shown, count in state.counts.items() if count}
     for job in state.jobs:
         if job.current is not None:
@@ -70,44 +74,59 @@ def _check_jobs(state):
         elif job.state == "waiting":
             assert job.requested is None
             assert job.stage == "checking" or (job.stage == "blocked") == (job.unmet > 0)
-            if job.stage == "cleared":
+            if job.stage == "cleared" and not (
+                job.needs.max_parallel and job in state.turns[job.needs.step].line
+            ):
                 queued += 1
                 assert job in state.ready[job.demand]
         else:
             assert job.state in FINAL or (job.state, job.requested) == ("paused", "pause")
     assert queued == sum(map(len, state.ready.values()))
+    for number, target in enumerate(state.targets):
+        assert target.waiting == sum(
+            job.state == "waiting" and number in job.needs.targets for job in state.jobs
+        )
     assert len(state.demands) == len(state.ready)
     assert all(state.ready[demand] for demand in state.demands)
 
 
 def _check_gates(state):
-    needs_user = set()
+    @cache
+    def needs_user(index):
+        job = state.jobs[index]
+        upstream = (member for group in job.awaited for member in state.gates[group].members)
+        return job.state in ("paused", "held") or (job.state == "waiting" and any(map(needs_user, upstream)))
+
     for job in state.jobs:
-        if job.state in ("paused", "held"):
-            needs_user.add(job.index)
-        if job.groups:
-            needs = [state.gates[group].need for group in job.groups]
-            assert job.unmet == sum(not _is_met(state, need) for need in needs)
-            if job.state == "waiting" and any(needs_user.intersection(need.members) for need in needs):
-                needs_user.add(job.index)
-    assert state.needing_user == len(needs_user)
+        assert job.unmet == sum(not _is_met(state, state.gates[group]) for group in job.awaited)
+    assert state.needing_user == sum(map(needs_user, range(len(state.jobs))))
+
+
+def _check_turns(state):
+    for step, turns in state.turns.items():
+        own = [job for job in state.jobs if job.needs.step == step and job.needs.max_parallel]
+        running = {job for job in own if job.current and state.attempts[job.current].state in OCCUPYING}
+        assert turns.taken == running | {job for job in own if job in state.ready.get(job.demand, ())}
+        assert not turns.line or len(turns.taken) >= own[0].needs.max_parallel, "a turn is not used"
 
 
 def _check_use_of_machines(state):
     """No slot is empty while a job that fits it is ready, and no machine idles while no job is expected."""
     serving = [m for m in state.machines.values() if m.state in SERVING]
     for machine in serving:
-        if (
-            state.ready
-            and machine.state == "ready"
-            and not (state.halted or machine.queued or machine.uncollected)
-        ):
-            free = machine.offer.shape if machine.offer.schedules_itself else machine.without(machine.load)
-            assert not any(free.holds(d.shape) and machine.accepts(d) for d in state.ready), "a slot is empty"
+        offer = machine.offer
+        takes = machine.state == "ready" and not (
+            state.is_halted(offer) or machine.queued or machine.uncollected
+        )
+        for demand in state.ready if takes and failures.allowance(state) > 0 else ():
+            fits = overflow.takes_any_number(demand, offer) or machine.room().holds(demand.shape)
+            if fits and machine.accepts(demand):
+                assert overflow.reserved(state, demand, machine), "a slot is empty"
         if not (machine.attempts or machine.incoming or state.expected):
-            assert len(serving) <= machine.offer.least, f"{machine.id} idles with no job to wait for"
+            peers = [other for other in serving if other.offer.target == offer.target]
+            assert len(peers) <= offer.least, f"{machine.id} idles with no job to wait for"
 
 
-def _is_met(state, need):
-    passed = FINAL if need.allow_failed else ("succeeded",)
-    return all(state.jobs[member].state in passed for member in need.members)
+def _is_met(state, gate):
+    passed = FINAL if gate.need.allow_failed else ("succeeded", "expanded")
+    return all(state.jobs[member].state in passed for member in gate.members)

@@ -20,7 +20,7 @@ def test_earlier_results_are_no_part_of_an_input_or_a_plugin(tmp_path, results, 
         (folder / name).parent.mkdir(parents=True)
         (folder / name).touch()
         preflight = asyncio.run(forecast(home, Request(spec, folder=folder), LazyBlockStore(home))).preflight
-        return list(preflight.inputs[0].summary), preflight.steps(None)[0].plugins[0].digest
+        return list(preflight.inputs.files(0).summary), preflight.steps(None)[0].plugins[0].digest
 
     before = taken_with("out-takes-2024/a.csv")
 

@@ -1,7 +1,7 @@
 import pytest
 
 from outhaul.core.model import Needs
-from outhaul.ledger.writer import stored_offers
+from outhaul.ledger.handle import RunHandle
 from outhaul.records import Shape
 from outhaul.values import Offer
 from tests.ledger.runs import write_run
@@ -13,6 +13,7 @@ FIRST_RELEASE = {"name": "x", "shape": [2, 8, 0], "most": 1, "least": 0, "idle":
 def test_the_first_releases_count_of_nodes_says_who_schedules(ledger, stored, schedules_itself, nodes):
     offer = Offer("x", Shape(2, 8), schedules_itself=schedules_itself, nodes=nodes)
     handle = write_run(ledger, [offer], [(Needs(), ())])
-    assert stored_offers(handle) == [offer]
+    assert handle.offers == {"x": offer}
+    handle = RunHandle.find(ledger, handle.id)
     handle.spec["offers"] = [{**FIRST_RELEASE, "static": False, "fallback": False, "nodes": stored}]
-    assert stored_offers(handle) == [offer]
+    assert handle.offers == {"x": offer}

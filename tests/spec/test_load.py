@@ -24,7 +24,11 @@ def test_a_whole_study_becomes_jobs(load, write, tmp_path):
     write("study/datasets.csv", "file\na.csv\n")
     write("study/evaluator/bin/fit")
     plan = load(STUDY, "study/jobs.yaml", params={"generations": "5"})
-    assert (plan.name, plan.folder, plan.target) == ("kepler", tmp_path / "study", {"kind": "local"})
+    assert (plan.name, plan.folder, plan.targets[0].given) == (
+        "kepler",
+        tmp_path / "study",
+        {"kind": "local"},
+    )
     assert (plan.results, plan.partial, plan.notes) == (f"{tmp_path}/study/results", False, ())
     assert plan.plugins["evaluator"].source == f"{tmp_path}/study/evaluator"
     assert (plan.steps[0].secrets, plan.steps[0].retries) == (("LICENCE_KEY",), 2)

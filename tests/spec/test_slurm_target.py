@@ -5,7 +5,7 @@ from outhaul.spec.targets import SlurmTarget
 
 
 def target(load, settings):
-    return parse_target(load(f"command: x\ntarget:\n  kind: slurm\n  {settings}").target)
+    return parse_target(load(f"command: x\ntarget:\n  kind: slurm\n  {settings}").targets[0].given)
 
 
 @pytest.mark.parametrize(

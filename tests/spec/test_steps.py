@@ -84,7 +84,7 @@ def test_the_long_form_of_needs(load):
           a: {command: x, sweep: {n: 1..2}}
           b: {command: x, sweep: {n: [1]}, needs: [{step: a, into: ./in/, allow_failed: true, all: true}]}
     """)
-    assert plan.groups == [((0, 1), "into", "in", True, False)]
+    assert plan.groups == [((0, 1), "into", "in", True, False, None, None)]
 
 
 @pytest.mark.parametrize(

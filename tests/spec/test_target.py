@@ -25,12 +25,12 @@ def test_any_other_word_names_a_saved_block():
 
 
 def test_the_command_line_replaces_a_target_that_the_file_gets_wrong(load):
-    assert load("command: x\ntarget: absent.yaml", target="local").target == {"kind": "local"}
+    assert load("command: x\ntarget: absent.yaml", target="local").targets[0].given == {"kind": "local"}
 
 
 def test_paths_start_at_the_file_that_holds_them_and_credentials_stay_hidden(load, write, tmp_path):
     write("targets/lab.yaml", "kind: ssh\nhosts: [a, b]\nssh_config: config\nprivate_key: hunter2")
-    target = load("command: x\ntarget: ../targets/lab.yaml", "study/jobs.yaml").target
+    target = load("command: x\ntarget: ../targets/lab.yaml", "study/jobs.yaml").targets[0].given
     assert (target["hosts"], target["ssh_config"]) == (["a", "b"], f"{tmp_path}/targets/config")
     assert "hunter2" not in repr(target)
     assert parse_target(target).private_key.get_secret_value() == "hunter2"
@@ -50,7 +50,8 @@ def test_a_lone_letter_in_a_disks_size_is_decimal():
         ("\n  kind: local\n  slots: 0", 4, "target.slots: this must be greater than or equal to 1"),
         ("{kind: ssh, hosts: a, silence: '1m; 2s'}", 2, "'1m; 2s' is not a duration\nWrite it like"),
         ("absent.yaml", 2, "absent.yaml does not exist"),
-        ("[local]", 2, "one target"),
+        ("[]", 2, "this is no target"),
+        ("\n  - local\n  - {kind: local, slot: 2}", 4, "unknown key 'slot'"),
     ],
 )
 def test_a_wrong_target_is_refused_with_its_line(refusal, target, line, words):

@@ -36,7 +36,8 @@ class Software:
 
         self._known[software.digest] = software
         try:
-            plan = await Supply(software, self._context.home).plan(Found(self._platform), may_add_engine=True)
+            supply = Supply(software, self._context.home, self._context.engine)
+            plan = await supply.plan(Found(self._platform), may_add_engine=True)
             for package in plan.packages():
                 if not package.is_on_the_web:
                     await self._upload(software, package)

@@ -9,7 +9,9 @@ from outhaul.values import Offer
 
 class Ec2Backend(VmBackend):
     def __init__(self, target: Ec2Target, context: Context) -> None:
-        super().__init__(target, context, Ec2Provider(target), spot_metadata=target.metadata_url)
+        super().__init__(
+            target, context, Ec2Provider(target, context.target), spot_metadata=target.metadata_url
+        )
         self._ec2 = target
 
     def offers(self, on_demand: Offer) -> list[Offer]:

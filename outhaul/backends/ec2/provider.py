@@ -23,8 +23,9 @@ class Ec2Provider(Provider):
     user_data_limit = 16384
     honours_tokens = True
 
-    def __init__(self, target: Ec2Target) -> None:
+    def __init__(self, target: Ec2Target, number: int = 0) -> None:
         self._target = target
+        self._number = number
         self._client = Client(target)
         self._group_lock = threading.Lock()
         self._group = ""
@@ -158,12 +159,13 @@ class Ec2Provider(Provider):
             return self._group
 
     def _find_or_make_group(self, owner: Owner) -> str:
-        filters = {"group-name": [owner.name], "vpc-id": [self._choices.vpc]}
+        name = owner.group_name(self._number)
+        filters = {"group-name": [name], "vpc-id": [self._choices.vpc]}
         for group in self._client.pages("describe_security_groups", "SecurityGroups", filters):
             return str(group["GroupId"])
         made = self._client.call(
             "create_security_group",
-            GroupName=owner.name,
+            GroupName=name,
             Description="SSH for one run of Outhaul",
             VpcId=self._choices.vpc,
             TagSpecifications=[self._tags("security-group", owner)],

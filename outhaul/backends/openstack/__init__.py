@@ -8,4 +8,4 @@ from outhaul.spec.targets import OpenStackTarget
 
 class OpenStackBackend(VmBackend):
     def __init__(self, target: OpenStackTarget, context: Context) -> None:
-        super().__init__(target, context, OpenStackProvider(target))
+        super().__init__(target, context, OpenStackProvider(target, context.target))

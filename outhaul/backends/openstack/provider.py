@@ -37,8 +37,9 @@ class OpenStackProvider(Provider):
     user_data_limit = 65535 // 4 * 3
     honours_tokens = False
 
-    def __init__(self, target: OpenStackTarget) -> None:
+    def __init__(self, target: OpenStackTarget, number: int = 0) -> None:
         self._target = target
+        self._number = number
         self._client = Client(target)
         self._group_lock = threading.Lock()
         self._group = ""
@@ -184,10 +185,9 @@ class OpenStackProvider(Provider):
         with self._group_lock:
             if not self._group:
                 with self._client("make a security group") as cloud:
-                    group = _marked(cloud.network.security_groups, _mark(owner))
-                    group = group or cloud.network.create_security_group(
-                        name=owner.name, description=_mark(owner)
-                    )
+                    name = owner.group_name(self._number)
+                    group = _marked(cloud.network.security_groups, _mark(owner), name=name)
+                    group = group or cloud.network.create_security_group(name=name, description=_mark(owner))
                 for addresses in self._target.ssh_from:
                     self._admit_ssh(group.id, addresses)
                 self._group = group.id

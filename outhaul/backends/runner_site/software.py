@@ -40,7 +40,7 @@ async def install_software(
         # An install outlives the controller that began it, and another run may have begun one too.
         if folder := await helpers.call("plugin", "wait_for", software.digest, environment):
             return text(folder)
-        supply = Supply(software, context.home)
+        supply = Supply(software, context.home, context.engine)
         answer = await helpers.call("plugin", "examine", encode(supply.request), environment)
         found: Found = decoder(Found, {str: text})(answer)
         if (key := (software.digest, found)) not in context.install_plans:

@@ -38,6 +38,10 @@ class Owner(NamedTuple):
     def name(self) -> str:
         return f"outhaul-{self.home}-{self.machine or self.run}"
 
+    def group_name(self, target: int) -> str:
+        """Each target of a run has a security group of its own, as each says who may connect."""
+        return f"{self.name}-t{target}" if target else self.name
+
     def covers(self, other: "Owner") -> bool:
         return (
             self.home == other.home

@@ -96,6 +96,12 @@ class Container(Command):
         mounts = [
             *(Mount(path, writable=True) for path in (folder, temporary, self._file)),
             *_read_only(layout, spec),
+            # They are in Outhaul's own TMPDIR, which the step's `env` may have replaced.
+            *(
+                Mount(variables[name])
+                for name in spec.needs
+                if not variables[name].startswith(f"{temporary}/.")
+            ),
         ]
         memory = 0 if image.visible else spec.shape.memory
         run = Run(

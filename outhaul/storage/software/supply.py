@@ -30,14 +30,16 @@ _turns: defaultdict[str, threading.Lock] = defaultdict(threading.Lock)
 class Supply:
     """Every method raises `BadInput`."""
 
-    def __init__(self, software: PackedPlugin, home: Home) -> None:
+    def __init__(self, software: PackedPlugin, home: Home, engine: str | None = None) -> None:
         with explaining(software.archive):
             self._software = resolved = Resolved(**json.loads(Path(software.archive).read_bytes()))
         self._cache = PackageCache(home)
         self._folder = resolved.folder if os.path.isdir(resolved.folder) else "/"
         self._python: str = resolved.environment.get("python", "")
         python = "" if "conda" in resolved.environment else self._python
-        self.request = Request(resolved.name, tuple(resolved.modules), python, tuple(resolved.engines))
+        # A step with several targets allows the engines of them all.
+        engines = [engine] if engine in resolved.engines else resolved.engines
+        self.request = Request(resolved.name, tuple(resolved.modules), python, tuple(map(str, engines)))
 
     async def plan(self, found: Found, *, may_add_engine: bool) -> InstallPlan:
         """`may_add_engine` is for a machine that is Outhaul's own."""
