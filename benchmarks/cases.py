@@ -13,7 +13,7 @@ from datetime import datetime
 from functools import partial
 from pathlib import Path
 
-from benchmarks import data, peers, slurm, software
+from benchmarks import data, fan_out, peers, slurm, software
 from benchmarks.bench import Row, ratio_row
 from benchmarks.breakdown import profile
 from benchmarks.peers import time_peer
@@ -249,6 +249,7 @@ CASES = {
         *data.CASES,
         *software.CASES,
         *slurm.CASES,
+        *fan_out.CASES,
         mixed,
         core,
         large,

@@ -2,6 +2,7 @@
 name: variants
 params:
   genome_seed: 1
+  chunk_bases: 3000         # each job of the caller takes this much of the genome
   min_base_quality: 20      # the caller ignores bases below this
   min_quality: 30           # the filter drops calls below this
 steps:
@@ -27,14 +28,25 @@ steps:
       bwa mem -R '@RG\tID:{{sample}}\tSM:{{sample}}' ref/genome.fa R1.fq R2.fq | samtools sort -o {{sample}}.bam
       samtools index {{sample}}.bam
     outputs: ["{{sample}}.bam", "{{sample}}.bam.bai"]
+  regions:
+    needs: [{step: index, into: ref}]
+    inputs: [regions.awk]
+    command: mkdir chunks; awk -v size={{chunk_bases}} -f regions.awk ref/genome.fa.fai
+    outputs: [chunks]
   call:
-    needs: [{step: index, into: ref}, {step: align, into: bam}]
+    each: {step: regions, glob: "chunks/*.bed", as: chunk}
+    id: "{{chunk.stem}}"
+    needs: [{step: index, into: ref}, {step: align, into: bam, all: true}]
     command: |
-      bcftools mpileup --no-version -Ou -f ref/genome.fa -Q {{min_base_quality}} bam/*.bam |
+      bcftools mpileup --no-version -Ou -f ref/genome.fa -Q {{min_base_quality}} -R {{chunk}} bam/*.bam |
         bcftools call --no-version -mv -o raw.vcf
     outputs: [raw.vcf]
+  merge:
+    needs: [call]
+    command: sed 's|$|/raw.vcf|' "$OUTHAUL_NEEDS_CALL" | xargs bcftools concat --no-version -o raw.vcf
+    outputs: [raw.vcf]
   filter:
-    needs: [{step: index, into: ref}, {step: call, into: calls}]
+    needs: [{step: index, into: ref}, {step: merge, into: calls}]
     command: |
       bcftools view --no-version -Ou -i 'QUAL>={{min_quality}}' calls/raw.vcf |
         bcftools norm --no-version -f ref/genome.fa -m -any -o variants.vcf
