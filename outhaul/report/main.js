@@ -50,12 +50,15 @@ function showMachines(facts) {
   const onMachine = grouped(attempts.job.length, (index) => attempts.machine[index]);
   const table = byId("machines").querySelector("table");
   const add = (tag, cells) => table.append(make("tr", "", ...cells.map((cell) => make(tag, "", cell))));
-  add("th", ["Machine", "Address", "State", "Lifetime", "Attempts", "Cores busy", "Cost", "Note"]);
-  for (const { id, address, state, note, cost, cores, start, end } of machines) {
+  // Only a run with several targets names them.
+  const several = (cell) => (machines.some(({ target }) => target) ? [cell] : []);
+  add("th", ["Machine", ...several("Target"), "Address", "State", "Lifetime", "Attempts", "Cores busy", "Cost", "Note"]);
+  for (const { id, target, address, state, note, cost, cores, start, end } of machines) {
     const own = onMachine.get(id) ?? [], share = coreSeconds(facts, own) / (cores * (end - start));
     const busy = Number.isFinite(share) ? `${Math.round(100 * Math.min(share, 1))}% of ${cores}` : "–";
     const spent = cost === null ? "–" : money(cost);
-    add("td", [id, address, badge(state), duration(end - start), digits(own.length), busy, spent, note ?? ""]);
+    const use = [duration(end - start), digits(own.length), busy, spent];
+    add("td", [id, ...several(target), address, badge(state), ...use, note ?? ""]);
   }
   byId("machines").hidden = !machines.length;
 }
