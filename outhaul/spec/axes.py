@@ -10,9 +10,11 @@ from pathlib import PurePosixPath
 from typing import NamedTuple
 
 from outhaul.errors import BadInput
-from outhaul.spec import limits, model
+from outhaul.spec import limits
 from outhaul.spec.files import Folder, is_url, results_folder
 from outhaul.spec.names import show
+from outhaul.spec.ranges import RangeRows, counted_range, stepped_range, whole_range
+from outhaul.spec.sweep_keys import Glob, Range
 from outhaul.spec.template import Row, Template
 from outhaul.spec.tree import UNUSABLE
 from outhaul.spec.urls import redact
@@ -59,23 +61,27 @@ def with_constants(text: str, constants: Mapping[str, str], place: str) -> str:
 
 def sweep_axis(
     name: str,
-    given: str | list[str] | model.Glob,
+    given: str | list[str] | Glob | Range,
     constants: Mapping[str, str],
     folder: Folder,
     produced: Produced,
     place: str,
 ) -> Axis:
-    if isinstance(given, model.Glob):
+    if isinstance(given, Range):
+        rows = _numbers(given, constants, place)
+        return Axis((name,), rows.size, rows, place)
+    if isinstance(given, Glob):
         values = _matches(with_constants(given.glob, constants, place), folder, produced, place)
     elif isinstance(given, list):
         values = given
     elif found := _RANGE.fullmatch(text := with_constants(given, constants, place)):
-        return _range(name, found[1], found[2], place)
+        rows = whole_range(found[1], found[2], place)
+        return Axis((name,), rows.size, rows, place)
     elif ".." in text and "/" not in text:
         raise BadInput(
             f"{show(text)} is not a range of whole numbers",
             place=place,
-            remedy="Write it like 1..20, or list the values in [...].",
+            remedy="Write it like 1..20 or {from: 0.1, to: 0.5, step: 0.1}, or list the values in [...].",
         )
     else:
         values = [text]
@@ -91,14 +97,14 @@ def sweep_axis(
     return Axis((name,), len(values), zip(values), place)
 
 
-def _range(name: str, first: str, last: str, place: str) -> Axis:
-    if int(first) > int(last):
-        raise BadInput(
-            f"the range {first}..{last} runs backwards", place=place, remedy=f"Write {last}..{first}."
-        )
-    width = max((len(end) for end in (first, last) if re.match(r"-?0\d", end)), default=0)
-    numbers = map(f"%0{width}d".__mod__ if width else str, range(int(first), int(last) + 1))
-    return Axis((name,), int(last) - int(first) + 1, zip(numbers), place)
+def _numbers(given: Range, constants: Mapping[str, str], place: str) -> RangeRows:
+    def filled(text: str) -> str:
+        return with_constants(text, constants, place).strip()
+
+    first, last = filled(given.from_), filled(given.to)
+    if given.count:
+        return counted_range(first, last, filled(given.count), log=given.log, place=place)
+    return stepped_range(first, last, given.step and filled(given.step), place)
 
 
 def _matches(pattern: str, folder: Folder, produced: Produced, place: str) -> list[str]:

@@ -6,6 +6,7 @@ from collections.abc import Iterator, Mapping
 from typing import Any, TypeVar, get_args
 
 from pydantic import BaseModel, ValidationError
+from pydantic.fields import FieldInfo
 
 from outhaul.errors import BadInput
 from outhaul.spec import files, limits
@@ -76,14 +77,17 @@ def validate(model: type[Model], data: Mapping[str, Any] | Model, place: Place) 
     keys = tuple(key for key in error["loc"] if key != "[key]")
     where = str(place.at(*keys))
     if error["type"] == "extra_forbidden":
-        known = [name.removesuffix("_") for name in _model_at(model, keys[:-1]).model_fields]
+        known = _fields_at(model, keys[:-1])
+        if keys[-1] in known:
+            problem = f"{keys[-1]} does not go with the keys beside it"
+            raise BadInput(problem, place=where, remedy="Remove it, or them.")
         raise BadInput(
             f"unknown key {show(str(keys[-1]))}",
             place=where,
             remedy=suggest(str(keys[-1]), known, "keys here"),
         )
     subject = key_path((*place.keys, *keys))
-    field = _model_at(model, keys[:-1]).model_fields.get(str(keys[-1])) if keys else None
+    field = _fields_at(model, keys[:-1]).get(str(keys[-1])) if keys else None
     meaning = f"{keys[-1]}: {field.description}" if field and field.description else ""
     if error["type"] == "missing":
         raise BadInput(f"{subject} is missing", place=where, remedy=f"Add it. {meaning}".strip())
@@ -98,18 +102,21 @@ def validate(model: type[Model], data: Mapping[str, Any] | Model, place: Place) 
     )
 
 
-def _model_at(model: type[BaseModel], keys: tuple[Key, ...]) -> type[BaseModel]:
-    is_name = False
+def _fields_at(model: type[BaseModel], keys: tuple[Key, ...]) -> dict[str, FieldInfo]:
+    """The keys that a mapping may have there. Where it has several forms, those of them all."""
+    fields, is_name = _fields_of([model]), False
     for key in keys:
-        if is_name or key not in model.model_fields:
+        if is_name or key not in fields:
             is_name = False
             continue
-        kinds = list(_types_in(model.model_fields[str(key)].annotation))
-        model = next(
-            (kind for kind in kinds if isinstance(kind, type) and issubclass(kind, BaseModel)), model
-        )
-        is_name = dict in kinds
-    return model
+        kinds = list(_types_in(fields[str(key)].annotation))
+        fields, is_name = _fields_of(kinds) or fields, dict in kinds
+    return fields
+
+
+def _fields_of(kinds: list[Any]) -> dict[str, FieldInfo]:
+    models = [kind for kind in kinds if isinstance(kind, type) and issubclass(kind, BaseModel)]
+    return {name.removesuffix("_"): field for model in models for name, field in model.model_fields.items()}
 
 
 def _types_in(annotation: Any) -> Iterator[Any]:
