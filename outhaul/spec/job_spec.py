@@ -15,9 +15,18 @@ from outhaul.records import Checkpoint, Input, JobSpec, Output, Resources
 from outhaul.spec import limits, model
 from outhaul.spec.command import arguments_filler, script_filler
 from outhaul.spec.files import Folder, is_url
+from outhaul.spec.input_paths import (
+    EMPTY,
+    arrival,
+    empty_slot,
+    is_whole_folder,
+    is_widened,
+    long_forms,
+    marked_filler,
+)
 from outhaul.spec.names import OUR_FILES, RESERVED, inside_job, show, split_remedy, suggest
 from outhaul.spec.steps import StepDraft
-from outhaul.spec.template import Fill, Row, Template, names_in
+from outhaul.spec.template import Fill, Row, Slot, Template, names_in
 from outhaul.spec.tree import Place
 from outhaul.spec.units import parse_duration, parse_size
 from outhaul.spec.urls import is_web, redact
@@ -26,7 +35,6 @@ T = TypeVar("T")
 _SIGNALS = ("TERM", "INT", "HUP", "QUIT", "USR1", "USR2", "ALRM", "XCPU", "URG", "WINCH")
 _SET_FOR_JOBS = ("OUTHAUL_RUN", "OUTHAUL_JOB", "OUTHAUL_ATTEMPT", "OUTHAUL_CORES")
 _MAGIC = re.compile(r"[*?\[]")
-_EMPTY_PART = re.compile(r"(^|/)\0+(/|$)")
 _LEAST_SIZE = 1_000_000
 
 
@@ -69,7 +77,8 @@ def job_spec_maker(draft: StepDraft, folder: Folder) -> Callable[[Row], JobSpec]
     _check_variables(step, place)
     command, shell = parts.command(step, place.at("command")), step.shell
     env = parts.env(step.env, place.at("env"))
-    inputs = _together(list(parts.inputs(step.inputs, draft.shared, place.at("inputs"))))
+    entries = long_forms(step.inputs, place.at("inputs"))
+    inputs = _together([parts.input(given, draft.shared, where) for given, where in entries])
     outputs = _together([parts.output(item, place.at("outputs", n)) for n, item in enumerate(step.outputs)])
     temp = [number for number, output in enumerate(step.outputs) if output.temp]
     publish = parts.publish(step, place.at("publish")) if step.publish else None
@@ -137,8 +146,11 @@ class _Parts:
         assert step.command is not None
         if isinstance(step.command, str):
             _check_length(step.command, "this command", str(place))
-            return script_filler(self.template(step.command, place), bash=step.shell == "bash")
-        return arguments_filler([self.template(word, place.at(n)) for n, word in enumerate(step.command)])
+            template = Template(step.command, self.names, str(place), words=True)
+            return script_filler(template, bash=step.shell == "bash")
+        return arguments_filler(
+            [Template(word, self.names, str(place.at(n)), words=True) for n, word in enumerate(step.command)]
+        )
 
     def env(self, env: dict[str, str], place: Place) -> Callable[[Row], dict[str, str]]:
         templates = {name: self.template(text, place.at(name)) for name, text in env.items()}
@@ -153,17 +165,6 @@ class _Parts:
 
         return make if any(template.slots for template in templates.values()) else _Constant(make(()))
 
-    def inputs(
-        self, entries: Sequence[str | dict[str, str] | model.Input], shared: bool, place: Place
-    ) -> Iterator[Callable[[Row], Input]]:
-        for index, entry in enumerate(entries):
-            if isinstance(entry, dict):
-                for name, source in entry.items():
-                    yield self.input(model.Input(path=source, as_=name), shared, place.at(index, name))
-            else:
-                given = model.Input(path=entry) if isinstance(entry, str) else entry
-                yield self.input(given, shared, place.at(index))
-
     def input(self, given: model.Input, by_default: bool, place: Place) -> Callable[[Row], Input]:
         where, folder, source, name = str(place), self.folder, given.path, given.as_
         optional, on_target = given.optional, given.on_target
@@ -172,21 +173,20 @@ class _Parts:
         literal, pattern, marked, chosen = (
             templates[0].filler(),
             templates[0].filler(glob.escape),
-            templates[0].filler(lambda value: value if value.strip() else "\0"),
+            marked_filler(templates[0]),
             templates[1].filler(),
         )
         exclude = _together([self.pattern(x, place.at("exclude", n)) for n, x in enumerate(given.exclude)])
         is_glob, remote = _is_glob(templates[0]), folder.remote and not on_target
 
         def make(row: Row) -> Input:
-            # With no value, reads/{{mate}} would be the whole folder.
-            if optional and _EMPTY_PART.search(marked(row)):
-                return Input("", None, where, optional=True)
             path = literal(row)
+            if EMPTY in (gaps := marked(row)):
+                if optional and is_widened(gaps):
+                    return Input("", None, where, optional=True)
+                if is_whole_folder(gaps):
+                    raise _empty_input(given, empty_slot(templates[0], row), path, where)
             inner = _input_name(chosen(row), where) if name else None
-            if not path:
-                remedy = "Give it a value, or write {path: ..., optional: true}."
-                raise BadInput(f"the input {source} is empty", place=where, remedy=remedy)
             if on_target and is_url(path.removeprefix("file://")):
                 remedy = "Give its path on the hosts, or remove on_target."
                 raise BadInput(f"the URL {redact(path)} cannot be on_target", place=where, remedy=remedy)
@@ -204,7 +204,7 @@ class _Parts:
                     inner = inside_job(posixpath.normpath(path), where)
                 path = folder.resolve(path)
             elif not inner and path.lower().endswith(OUR_FILES):
-                inside_job(_arrival(path, folder), where)
+                inside_job(arrival(path, folder), where)
             return Input(path, inner, where, shared, optional, exclude(row), on_target)
 
         fixed = isinstance(exclude, _Constant) and not any(template.slots for template in templates)
@@ -219,14 +219,14 @@ class _Parts:
     def publish(self, step: model.StepKeys, place: Place) -> Fill:
         assert step.publish is not None
         template, folder = self.template(step.publish, place), self.folder
-        fill, where = template.filler(), template.place
+        fill, marked, where = template.filler(), marked_filler(template), template.place
         if not step.outputs:
             remedy = "List them under outputs, or remove publish."
             raise BadInput("this step has no outputs to publish", place=where, remedy=remedy)
 
         def make(row: Row) -> str:
             text = fill(row)
-            if not text.strip() or (text.startswith("/") and _starts_empty(template, row)):
+            if not text.strip() or (text.startswith("/") and marked(row).startswith(EMPTY)):
                 raise BadInput(
                     f"a value in publish: {step.publish} is empty", place=where, remedy="Fill it in."
                 )
@@ -314,8 +314,16 @@ def _is_glob(template: Template) -> bool:
     return any(_MAGIC.search(literal) for literal in template.literals)
 
 
-def _starts_empty(template: Template, row: Row) -> bool:
-    return _EMPTY_PART.match(template.filler(lambda value: value or "\0")(row)) is not None
+def _empty_input(given: model.Input, slot: Slot, path: str, place: str) -> BadInput:
+    entry = f'path: "{given.path}"' + (f', as: "{given.as_}"' if given.as_ else "")
+    outcome = f"would be all of {show(path)}" if path.strip() else "names nothing"
+    return BadInput(
+        redact(f"{slot} is empty, so the input {given.path} {outcome}"),
+        place=place,
+        remedy=redact(
+            f"Give it a value. To stage nothing where it has none, write {{{entry}, optional: true}}."
+        ),
+    )
 
 
 def _input_name(name: str, place: str) -> str:
@@ -323,13 +331,6 @@ def _input_name(name: str, place: str) -> str:
     if name in (".", "./"):
         return name
     return inside_job(name, place) + "/" * name.endswith("/")
-
-
-def _arrival(source: str, folder: Folder) -> str:
-    """Where an input lands when the user chose no name for it."""
-    path = folder.resolve(source)
-    inner = path.removeprefix(folder.location + "/")
-    return posixpath.basename(path) if inner == path else inner
 
 
 def _whole(least: int, most: int) -> Callable[[str], int]:

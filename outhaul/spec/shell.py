@@ -5,7 +5,7 @@ refuses every parameter from there on.
 """
 
 import re
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from typing import Literal, NamedTuple
 
 from outhaul.spec import limits
@@ -28,11 +28,13 @@ class Context(NamedTuple):
     """What reads it as code a second time, so that only a plain word is safe."""
     delimiter: str | None = None
     """The end of its here-document, if its line could turn into that."""
+    takes_words: bool = False
+    """Whether it is a whole word, in a place where there may be any number of them."""
 
 
-def contexts(literals: Sequence[str], *, bash: bool) -> list[Context]:
-    """The context of each gap between the literals."""
-    scanner = _Scanner(MARK.join(literals), bash)
+def contexts(literals: Sequence[str], *, bash: bool, several: Collection[int] = ()) -> list[Context]:
+    """The context of each gap between the literals. Those in `several` may get any number of words."""
+    scanner = _Scanner(MARK.join(literals), bash, several)
     try:
         scanner.commands(nested=False)
     except _Unsure as unsure:
@@ -53,8 +55,9 @@ class _Document(NamedTuple):
 
 
 class _Scanner:
-    def __init__(self, text: str, bash: bool) -> None:
+    def __init__(self, text: str, bash: bool, several: Collection[int] = ()) -> None:
         self.text = text
+        self.several = several
         self.bash = bash
         self.position = self.depth = self.settled = 0
         self.found: list[Context] = []
@@ -151,8 +154,16 @@ class _Scanner:
                 else:
                     raise _Unsure("a ) that closes nothing, or that cuts a here-document short")
             else:
-                assigning = not in_pattern and all(_ASSIGNMENT.match(word.raw) for word in words)
+                assigning = not in_pattern and (not words or words[-1].assigns)
                 word = self.word(subscript="bare" if array else "named" if assigning else None)
+                if assigning and _ASSIGNMENT.match(word.raw):
+                    word = word._replace(assigns=True)
+                takes_one = in_test or in_pattern or (bool(words) and words[0].raw == "case")
+                if word.raw == MARK and word.slots[0] in self.several and not takes_one:
+                    self.found[-1] = self.found[-1]._replace(takes_words=True)
+                    word = word._replace(several=True)
+                    if assigning:  # If it gives nothing, the next word starts the command.
+                        continue
                 if not array:
                     words = self.add(word, words, opened)
                 elif self.depth > 2 and "\\" in word.raw:

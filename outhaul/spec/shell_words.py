@@ -7,11 +7,15 @@ from typing import NamedTuple
 
 MARK = "\0"
 """Stands for a parameter. No job file can hold it."""
+SEVERAL = MARK * 2
+"""Stands for `{{name.words}}`, which unlike a parameter alone cannot be meant as a script."""
 
 _ARITHMETIC = frozenset(("-eq", "-ne", "-lt", "-le", "-gt", "-ge"))
 _SHELLS = frozenset(("sh", "bash", "dash", "zsh", "ksh", "ash"))
 _DECLARING = frozenset(("declare", "typeset", "local", "readonly", "export"))
 _EVALUATING = frozenset(("eval", "trap", "alias", "unset", "mapfile", "readarray", "compgen", "wait"))
+_NAMING = frozenset(("[", "test", "read", "getopts"))
+"""Among any number of words, one could be an option that makes the next the name of a variable."""
 _EVALUATED_VARIABLE = re.compile(r"(S?RANDOM|OPTIND|HISTCMD|SECONDS|BASHPID|PS4|BASH_ENV)\+?=")
 _PREFIX = re.compile(r"[A-Za-z_]\w*(\[\])?\+?=|(command|builtin|-p|--)$")
 
@@ -22,10 +26,21 @@ class Word(NamedTuple):
     """Without its quotes."""
     slots: range
     """The parameters in it, by their order in the script."""
+    several: bool = False
+    """Whether it is one `{{name.words}}`, and so stands for any number of words."""
+    assigns: bool = False
+    """Whether it and every word before it in its command sets a variable."""
 
 
 def rereadings(words: Sequence[Word]) -> Iterator[tuple[Word, str, str]]:
     """The words of one command that are read again: each with a refusal, or else with what reads it."""
+    yield from _rereadings(words)
+    if any(word.several for word in words):
+        # Where these give nothing, the words on either side become neighbours.
+        yield from _rereadings([word for word in words if not word.several])
+
+
+def _rereadings(words: Sequence[Word]) -> Iterator[tuple[Word, str, str]]:
     for word in words:
         if found := _EVALUATED_VARIABLE.match(word.text):
             yield word, "", found[0]
@@ -40,6 +55,8 @@ def rereadings(words: Sequence[Word]) -> Iterator[tuple[Word, str, str]]:
         yield from ((word, "", name) for word in arguments)
     elif name in _DECLARING:
         yield from ((word, "", name) for word in arguments if options or not re.match(r"\w+=", word.text))
+    elif name in _NAMING or (name == "printf" and not _has_format(arguments)):
+        yield from ((word, "", name) for word in arguments if word.several)
     for before, after in pairwise(words):
         if name == "[[" and before.text in _ARITHMETIC:
             yield after, f"beside {before.text} in [[ ]], which is arithmetic (use [ ])", ""
@@ -49,8 +66,15 @@ def rereadings(words: Sequence[Word]) -> Iterator[tuple[Word, str, str]]:
             yield after, "", f"{name} -v"
         if name in ("read", "getopts") and before.text not in ("-p", "-d"):
             yield after, "", name
-    if (script := inner_script([word.text for word in words])) is not None:
-        yield words[script], "", "the inner shell's -c"
+    if (script := inner_script([SEVERAL if word.several else word.text for word in words])) is not None:
+        refusal = "as the script of sh -c" if words[script].several else ""
+        yield words[script], refusal, "the inner shell's -c"
+
+
+def _has_format(arguments: Sequence[Word]) -> bool:
+    """Whether printf's options are over before any words that could add one."""
+    rest = arguments[2:] if arguments and arguments[0].text == "-v" else arguments
+    return bool(rest) and not rest[0].several
 
 
 def inner_script(words: Sequence[str]) -> int | None:

@@ -124,6 +124,8 @@ def test_no_accepted_jumble_of_shell_syntax_runs_a_parameter():
         ("declare -i x={{v}}", "arithmetic"),
         ("a[ {{v}} ]=1", "index"),
         ("a=([{{v}}]=1)", "index"),
+        ("a=1 b=2 c[{{v}}]=3", "index"),
+        ("{{v.words}} a[{{v}}]=1", "index"),
         ("[[ {{v}} -eq 1 ]]", "-eq"),
         ('true && [[ a == a && ( 1 -lt "{{v}}" ) ]]', "-lt"),
         ("echo \\{{v}}", "backslash"),
@@ -206,3 +208,120 @@ def test_a_parameter_that_is_the_whole_of_an_inner_script_is_run():
 def test_other_braces_are_left_alone_and_doubled_ones_escape():
     others = "echo ${A} '{print $1}' '{{.Id}}' '{{print $1}}' {a,b} '{\"a\":{\"b\":1}}' 100% "
     assert commands(others + "'{{{{v}}}} {{{v}}}'", ["1"]) == [others + "'{{v}} {1}'"]
+
+
+WORDS = {
+    "": [],
+    " \t\n": [],
+    "-v": ["-v"],
+    " -k  3\n--fast ": ["-k", "3", "--fast"],
+    "--title 'two  words' \"it's\" '' a\\ b": ["--title", "two  words", "it's", "", "a b"],
+    "; touch ran $(touch ran) `touch ran` >ran": [
+        ";",
+        "touch",
+        "ran",
+        "$(touch",
+        "ran)",
+        "`touch",
+        "ran`",
+        ">ran",
+    ],
+    "* ~ $HOME {a,b} # a=b done 2": ["*", "~", "$HOME", "{a,b}", "#", "a=b", "done", "2"],
+}
+SHOW = "show() { for word; do printf '<%s>' \"$word\"; done; echo; }\n"
+PORTABLE_WORDS = [
+    "show {{v.words}}",
+    "show {{ v.words }}>out; cat out # {{v.words}}",
+    'printf "%s\\n" "$(show {{v.words}})"',
+    "for x in {{v.words}}; do printf '<%s>' \"$x\"; done; echo",
+    'set -- {{v.words}}; show "$@"',
+    "printf %.0s {{v.words}}; show \\\n  {{v.words}}",
+]
+
+
+@pytest.mark.parametrize(
+    ("shell", "command"),
+    [(shell, c) for shell in SHELLS for c in PORTABLE_WORDS] + [("bash", 'a=({{v.words}}); show "${a[@]}"')],
+)
+def test_words_are_none_one_or_several_and_each_stays_plain_text(shell, command):
+    printed = run(SHOW + "\n".join(commands(command, list(WORDS), shell)), shell)
+    assert printed.splitlines() == ["".join(f"<{word}>" for word in words) for words in WORDS.values()]
+
+
+def test_words_in_a_list_are_that_many_arguments():
+    expected = [("x", *words, value) for value, words in WORDS.items()]
+    assert commands(["x", "{{v.words}}", "{{v}}"], list(WORDS)) == expected
+    assert commands(["x", "{{v.stem.words}}"], ["in/a b.txt"]) == [("x", "a", "b")]
+    ((*_, script),) = commands(["sh", "-c", "printf '<%s>' {{v.words}}"], ["a ;b"])
+    assert run(script, "sh") == "<a><;b>"
+
+
+@pytest.mark.parametrize("shell", SHELLS)
+def test_words_may_start_a_command(shell):
+    script = "\n".join(commands("{{v.words}} sh -c 'echo \"<$A>\"'", ["", "env A=1"], shell))
+    assert run("unset A; " + script, shell) == "<>\n<1>\n"
+
+
+@pytest.mark.parametrize(
+    ("command", "cause"),
+    [
+        ('echo "{{v.words}}"', "in quotes"),
+        ("sh -c 'echo {{v.words}}'", "in quotes"),
+        ("echo --x={{v.words}}", "only one word"),
+        ("A={{v.words}} env", "only one word"),
+        ("echo > {{v.words}}", "only one word"),
+        ("case {{v.words}} in a) :;; esac", "only one word"),
+        ("case a in {{v.words}}) :;; esac", "only one word"),
+        ("[[ {{v.words}} ]]", "only one word"),
+        ("cat <<E\n{{v.words}}\nE", "inside other text"),
+        ("echo `echo {{v.words}}`", "backticks"),
+        ("let {{v.words}}", "arithmetic"),
+        ("sh -c {{v.words}}", "script of sh -c"),
+        (["sh", "-c", "{{v.words}}"], "script of sh -c"),
+        (["echo", "-x{{v.words}}"], "beside other text"),
+    ],
+    ids=str,
+)
+def test_words_are_refused_where_there_cannot_be_several(command, cause):
+    with pytest.raises(BadInput) as caught:
+        commands(command, ["a"])
+    assert cause in caught.value.problem
+    assert "write {{v}}" in caught.value.remedy
+
+
+@pytest.mark.parametrize(
+    "command",
+    [
+        "eval {{v.words}}",
+        "export {{v.words}}",
+        "[ {{v.words}} ]",
+        "printf {{v.words}}",
+        "read -p {{v.words}}",
+        "{{none.words}} eval {{v}}",
+        "command {{none.words}} eval {{v}}",
+        "bash {{none.words}} -c 'echo {{v}}'",
+        ["bash", "{{none.words}}", "-c", "eval {{v}}"],
+    ],
+    ids=str,
+)
+def test_words_open_no_way_for_a_value_to_be_read_as_code(command):
+    def fill(value):
+        plan = load_plan({"command": command, "params": {"v": value, "none": ""}})
+        return plan.job_spec(plan.jobs[0], "run").command
+
+    assert "word_1" in str(fill("word_1"))
+    with pytest.raises(BadInput, match="would not stay plain text"):
+        fill("-v 'a[$(touch ran)]'")
+
+
+@pytest.mark.parametrize(
+    ("command", "value", "cause"),
+    [
+        ("echo {{v.words}}", "5'UTR", "a quote is not closed"),
+        (["{{v.words}}"], "", "has no words"),
+        pytest.param(["x", "{{v.words}}"], "a" * 131_001, "over the limit", id="endless"),
+    ],
+)
+def test_a_value_that_gives_no_usable_words_is_refused_with_its_job(command, value, cause):
+    with pytest.raises(BadInput, match=f"{cause}.*in the job"):
+        commands(command, [value])
