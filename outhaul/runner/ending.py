@@ -19,6 +19,10 @@ from .logs import tail_of
 from .wire import LOGS
 
 _MOST_WARNINGS = 5
+_CLOSED_PIPE = (
+    "a program wrote to a pipe whose reader, such as `head`, had ended, and pipefail makes that a failure. "
+    "To allow it, write `{ PROGRAM || [ $? = 141 ]; } | head`, or start the command with `set +o pipefail;`"
+)
 
 
 class Verdict(NamedTuple):
@@ -62,6 +66,8 @@ def describe_end(code: int, *, signalled: bool = False) -> str:
         return f"killed by signal {name or code - 128}"
     if code == 127:
         return "command not found (exit code 127)"
+    if name == "SIGPIPE":
+        return f"exit code {code} (signal {name}); {_CLOSED_PIPE}"
     return f"exit code {code} (signal {name})" if name else f"exit code {code}"
 
 
