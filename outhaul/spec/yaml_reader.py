@@ -6,6 +6,7 @@ import yaml
 
 from outhaul.errors import BadInput
 from outhaul.spec import limits
+from outhaul.spec.names import show
 from outhaul.spec.tree import ListNode, MappingNode, Null, too_deep, too_many
 
 _LOADER = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
@@ -49,6 +50,14 @@ def _remedy(lines: str) -> str:
 
 def _line(event: Any) -> int:
     return int(event.start_mark.line) + 1
+
+
+def _gap(first: Any, second: Any) -> int | None:
+    """How many characters lie between two scalars on one line."""
+    are_scalars = isinstance(first, yaml.ScalarEvent) and isinstance(second, yaml.ScalarEvent)
+    if not are_scalars or first.end_mark.line != second.start_mark.line:
+        return None
+    return int(second.start_mark.column - first.end_mark.column)
 
 
 class _Reader:
@@ -120,11 +129,16 @@ class _Reader:
     def mapping(self, depth: int) -> MappingNode:
         entries = MappingNode()
         merged: list[MappingNode] = []
+        before = None
         while not isinstance(event := next(self.events), yaml.MappingEndEvent):
             key = self.node(event, depth + 1)
             if not isinstance(key, str):
                 raise self.error(event, "YAML reads a value that starts with {{ as a mapping", _QUOTE)
-            value = self.node(next(self.events), depth + 1)
+            value = self.node(after := next(self.events), depth + 1)
+            if _gap(before, event) == 1 and _gap(event, after) == 0:
+                remedy = "Put quotes round text with a comma, and [...] round a list. Write decimals as 0.5."
+                raise self.error(event, f"inside {{...}}, the comma before {show(key)} ends a value", remedy)
+            before = after
             if key == "<<":
                 merged += value if isinstance(value, list) else [value]
                 if not all(isinstance(other, MappingNode) for other in merged):

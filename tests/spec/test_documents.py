@@ -118,6 +118,9 @@ def test_an_unknown_key_gives_its_line_and_the_nearest_key(refusal, name, text):
         ("jobs.yaml", "```yaml\ncommand: x\n```", 1, "Markdown"),
         ("jobs.json", '{\n"command": "x",}', 2, "not valid JSON"),
         ("jobs.toml", "command = 'x'\nsweep.a = 1..3\n", 2, "needs quotes"),
+        ("jobs.yaml", "command: x\nenv: {A: é,b}", 2, "the comma before 'b' ends a value"),
+        ("jobs.yaml", "command: x\nsweep: {n: 1,2,3}", 2, "[...] round a list"),
+        ("jobs.yaml", "command: x\nsweep: {n: 1, 2, 3}", 2, "Write it like [4, 8]"),
         ("jobs.yaml", "", 1, "empty"),
         ("jobs.yaml", "- a", 1, "must be a mapping"),
     ],
@@ -138,6 +141,10 @@ def test_yaml_aliases_and_merges_work_and_empty_keys_are_unset(load):
         ("one", 2),
         ("two", 2),
     ]
+
+
+def test_yaml_with_no_space_after_its_commas_is_read():
+    assert read_yaml('{a: 1,b: ,"c":"d",e: [f,g]}', "file") == {"a": "1", "b": "", "c": "d", "e": ["f", "g"]}
 
 
 def test_toml_tables_of_every_form_are_read():
