@@ -133,7 +133,8 @@ def _quoted_words(slot: Slot, context: Context, place: str) -> Fill:
         where = {"bare": "where only one word can stand", "single": "in quotes", "double": "in quotes"}
         raise _misplaced(slot, context.refusal or where.get(context.quoting, "inside other text"), place)
     split, escape = _splitter(slot, place), _guarded(_in_single, slot, context, place, alone=False)
-    return slot.getter(lambda value: " ".join([f"'{escape(word)}'" for word in split(value)]))
+    # With no words, a space keeps the characters on either side from joining into one operator.
+    return slot.getter(lambda value: " ".join([f"'{escape(word)}'" for word in split(value)]) or " ")
 
 
 def _misplaced(slot: Slot, where: str, place: str) -> BadInput:

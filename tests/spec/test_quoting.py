@@ -256,6 +256,13 @@ def test_words_in_a_list_are_that_many_arguments():
     assert run(script, "sh") == "<a><;b>"
 
 
+def test_no_words_do_not_join_two_brackets_into_arithmetic():
+    plan = load_plan(
+        {"command": 'echo "$({{none.words}}(echo {{v}}))"', "params": {"v": ONE_LINE, "none": ""}}
+    )
+    assert run(plan.job_spec(plan.jobs[0], "run").command, "bash") == ONE_LINE + "\n"
+
+
 @pytest.mark.parametrize("shell", SHELLS)
 def test_words_may_start_a_command(shell):
     script = "\n".join(commands("{{v.words}} sh -c 'echo \"<$A>\"'", ["", "env A=1"], shell))
