@@ -13,10 +13,12 @@ from outhaul.spec import files, model
 from outhaul.spec.axes import Produced, sweep_axis, with_constants
 from outhaul.spec.document import read_document, validate
 from outhaul.spec.files import Folder
+from outhaul.spec.hints import hints
 from outhaul.spec.job_spec import job_spec_maker, names_used
 from outhaul.spec.names import RESERVED, check_parameter, show, slug, suggest
 from outhaul.spec.plan import Plan, PlannedJob, PlannedStep, PluginSource, Software
 from outhaul.spec.plugins import find_plugins, register
+from outhaul.spec.sampling import sample_axis
 from outhaul.spec.selection import select
 from outhaul.spec.software import find_software, names_software
 from outhaul.spec.steps import Graph, StepDraft, check_size, in_order
@@ -83,6 +85,7 @@ def load_plan(
         for draft, step in zip(drafts, steps, strict=True):
             graph.add(draft, step)
         notes += graph.notes_on_temp_outputs()
+        notes += hints(drafts, graph.jobs, start)
         plan = Plan(
             name=name,
             folder=here,
@@ -212,6 +215,9 @@ def _add_parameters(
             place = str(draft.place.at("sweep", name))
             check_parameter(name, place)
             draft.cross(sweep_axis(name, given, draft.constants, folder, produced, place))
+        if keys.sample:
+            drawn = sample_axis(draft.axes, keys.sample, draft.constants, str(draft.place.at("sample")))
+            draft.axes, draft.size = [drawn], drawn.size * (draft.parent.size if draft.parent else 1)
 
 
 def _software(draft: StepDraft, common: Software | None, folder: Folder, notes: list[str]) -> Software | None:
