@@ -161,7 +161,9 @@ class Expander:
                 fan_out.blueprint, step, fan_out.params(index), self._store, folder, manifest, notes
             )
         jobs = fan_out.new_jobs(index, made)
-        return jobs, [fan_out.job_spec(new, self._handle.id) for new in jobs], made and made.portion
+        specs = [fan_out.job_spec(new, self._handle.id) for new in jobs]
+        notes += fan_out.hints(jobs)
+        return jobs, specs, made and made.portion
 
     def _check(self, jobs: Sequence[NewJob], specs: Sequence[JobSpec]) -> list[tuple[int, str, str]]:
         pairs = [(new.job, spec) for new, spec in zip(jobs, specs, strict=True)]
@@ -226,10 +228,14 @@ class Expander:
         return Additions(growth.placeholder, growth.first, rows, growth.joins, parts)
 
     def _tell(self, step: str, source: int | None, count: int, notes: Sequence[str]) -> None:
-        if source is not None and self._told[step] < TOLD_OF_EACH_STEP:
+        if self._told[step] < TOLD_OF_EACH_STEP and (notes or source is not None):
             self._told[step] += 1
-            made = f"The outputs of {self._jobs.ids[source]} give {step} {count:,} job{'s' * (count != 1)}."
-            for text in (*notes, made):
-                self._mailbox.say(text, is_warning=text != made)
+            for note in notes:
+                self._mailbox.say(note)
+            if source is not None:
+                jobs = f"{count:,} job{'s' * (count != 1)}"
+                self._mailbox.say(
+                    f"The outputs of {self._jobs.ids[source]} give {step} {jobs}.", is_warning=False
+                )
         if not (self.fan_out.made[step] or self.fan_out.waiting[step]):
             self._mailbox.say(f"The selection keeps no job of {step}.")

@@ -12,6 +12,7 @@ from typing import NamedTuple
 from outhaul.errors import BadInput
 from outhaul.records import JobSpec
 from outhaul.spec.blueprint import Blueprint, Filter
+from outhaul.spec.hints import input_hints
 from outhaul.spec.ids import job_ids, namer
 from outhaul.spec.lineage import Lineage
 from outhaul.spec.links import Links
@@ -108,6 +109,11 @@ class FanOut:
     def job_spec(self, new: NewJob, run: str) -> JobSpec:
         spec = self._makers.job_spec(new.job, run)
         return spec._replace(picks=new.picks) if new.picks else spec
+
+    def hints(self, jobs: Sequence[NewJob]) -> Iterator[str]:
+        for step, alike in groupby((new.job for new in jobs), lambda job: job.step):
+            if not step.is_placeholder:
+                yield from input_hints(self.blueprint.drafts[step.name], list(alike), self.blueprint.folder)
 
     def new_jobs(self, placeholder: int, made: MadeRows | None) -> list[NewJob]:
         """`made` comes from its `source`, if it has one. Raises `BadInput`."""

@@ -19,7 +19,7 @@ from outhaul.spec.keys import (
     listed,
     short_for,
 )
-from outhaul.spec.sweep_keys import AnySample, AnyValues, Glob, Sample
+from outhaul.spec.sweep_keys import AnySample, AnyValues, Glob, Range, Sample
 from outhaul.spec.table_keys import AnyTable, Table, TableFile
 
 __all__ = [
@@ -33,6 +33,7 @@ __all__ = [
     "Output",
     "Pip",
     "Plugin",
+    "Range",
     "Resources",
     "Sample",
     "Step",
