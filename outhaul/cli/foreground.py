@@ -74,8 +74,7 @@ def follow_in_foreground(work: Coroutine[Any, Any, None], started: list[str], *,
 
 
 def _heading(handle: RunHandle) -> str:
-    jobs, late = sum(handle.counts().values()), [step.name for step in handle.steps if step.is_late]
-    more = f" so far, with those of {', '.join(late)} still to be made," if late else ""
+    jobs, more = sum(handle.counts().values()), " so far" * any(step.is_late for step in handle.steps)
     kinds = [target["settings"]["kind"] for target in handle.targets]
     names = [target["name"] for target in handle.targets] if len(kinds) > 1 else kinds
     places = ", ".join("this machine" if name == "local" else name for name in names)

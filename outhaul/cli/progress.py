@@ -20,7 +20,7 @@ from outhaul.cli.text import (
 from outhaul.core.model import FINAL
 from outhaul.ledger.handle import RunHandle
 from outhaul.ledger.transfers import read_moved
-from outhaul.ledger.views import count_reused, read_machines
+from outhaul.ledger.views import count_reused, read_machines, steps_to_come
 
 
 class Estimate:
@@ -53,6 +53,7 @@ class Progress:
         self._counts: dict[str, int] = {}
         self._reused = 0
         self._counted = 0.0
+        self._to_come = steps_to_come(handle)
         self._screen = _Live() if is_terminal(sys.stdout) else _Lines()
 
     def tell(self, text: str) -> None:
@@ -79,10 +80,13 @@ class Progress:
         # Counting reused jobs reads every row, so a large run does it seldom.
         if counts != self._counts and now - self._counted > total / 20_000:
             self._reused, self._counted = count_reused(self._handle), now
+            self._to_come = self._to_come and steps_to_come(self._handle)
         self._counts = counts
         self._working |= "running" in counts or "collecting" in counts
         left = self._estimate.left(now, done - self._reused, total - done) if self._working else None
         words = counts_line(counts)
+        if self._to_come:
+            words, left = f"{words}; more to come for {plain(', '.join(self._to_come))}", None
         if counts.keys() == {"waiting"}:
             machines = read_machines(self._handle.ledger, self._handle)
             starting = sum(machine.state == "starting" for machine in machines)

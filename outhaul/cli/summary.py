@@ -16,6 +16,7 @@ from outhaul.ledger.views import (
     count_reused,
     read_failures,
     read_machines,
+    steps_to_come,
     total_budget,
     total_cost,
 )
@@ -60,6 +61,8 @@ def show_summary(handle: RunHandle, *, all_machines: bool = False) -> str:
     )
     say(f"Run {handle.id} {'' if state in ENDED else 'is '}{coloured(state)}{took}.")
     say(f"Jobs:     {counts_line(counts)}" + (f" ({reused:,} reused)" if reused else ""))
+    if to_come := steps_to_come(handle):
+        say(f"          More are to come for {plain(', '.join(to_come))}.")
     if note and (state not in ENDED or (state == "failed" and "failed" not in counts)):
         say(f"Why:      {plain(note)}")
     machines = read_machines(handle.ledger, handle)

@@ -32,7 +32,7 @@ def write_index(writer: RunWriter, store: ResultStore) -> None:
         # Other steps may be another job file's, and a selection says nothing of the jobs that it left out.
         step = job.partition("/")[0]
         if step in steps:
-            return handle.spec["partial"] and job not in moved
+            return handle.spec["partial"] and job not in moved and not job.endswith("*")
         return has(step) or has(f".failed/{step}")
 
     store.write_index(rows(), stays)

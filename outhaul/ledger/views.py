@@ -207,6 +207,15 @@ def count_reused(handle: RunHandle) -> int:
     return reused
 
 
+def steps_to_come(handle: RunHandle) -> list[str]:
+    """The steps that still have placeholders, and so will get more jobs."""
+    if not any(step.is_late for step in handle.steps):
+        return []
+    query = """SELECT DISTINCT step FROM definitions d CROSS JOIN jobs USING (run, job)
+               WHERE run = ? AND d.id GLOB '*[*]' AND state IN ('waiting', 'paused') ORDER BY step"""
+    return [handle.steps[step].name for (step,) in handle.ledger.rows(query, handle.key)]
+
+
 def read_failures(handle: RunHandle, limit: int = 10, examples: int = 3) -> list[Failure]:
     """The commonest reasons for which jobs failed or are held."""
     if not handle.counts().keys() & {"failed", "held"}:

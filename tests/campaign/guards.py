@@ -180,6 +180,39 @@ GUARDS = {
         "",
         "tests/core/test_walltime.py::test_a_job_is_not_sent_where_its_time_limit_no_longer_fits",
     ),
+    "fan-out-listing": Guard(
+        "outhaul/planning/portions.py",
+        "if now != portion.digest:",
+        "if False:",
+        "tests/engine/test_fan_out.py::"
+        "test_a_source_that_makes_other_files_the_second_time_gives_no_partial_result",
+    ),
+    "fan-out-takeover": Guard(
+        "outhaul/engine/reuse_check.py",
+        "return step in self._late and self._may_make(job, params)",
+        "return False",
+        "tests/engine/test_fan_out.py::test_a_job_takes_over_no_result_whose_own_job_has_yet_to_be_made",
+    ),
+    "fan-out-reservation": Guard(
+        "outhaul/core/temp_rule.py",
+        "chain(reversed(gate.reservers), reversed(gate.waiters))",
+        "reversed(gate.waiters)",
+        "tests/engine/test_fan_out.py::test_temp_outputs_stay_until_the_jobs_made_later_have_had_them",
+    ),
+    "partial-gather": Guard(
+        "outhaul/spec/selection.py",
+        "not _is_cut(group, filtered) and ",
+        "",
+        "tests/engine/test_fan_out.py::"
+        "test_a_selection_reaches_the_new_jobs_and_no_gather_runs_on_a_part[options0-ran0]",
+    ),
+    "release-last": Guard(
+        "outhaul/engine/lifetime.py",
+        "all(machine.destroyed_at is not None for",
+        "any(machine.destroyed_at is not None for",
+        "tests/engine/test_several_targets.py::"
+        "test_a_broken_delivery_holds_only_its_own_machine_among_three_kinds",
+    ),
 }
 
 

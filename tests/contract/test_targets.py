@@ -38,7 +38,9 @@ def test_jobs_get_their_files_and_end_in_their_true_states(project, target, monk
         "copy": copy,
         "double": {"each": "copy", "command": "cat n n > twice; test -x out/tool -a -d out/empty",
                    "outputs": ["twice"]},
-        "sum": {"needs": ["double"], "command": "cat needs/double/*/twice > all", "outputs": ["all"]},
+        "sum": {"needs": ["double"], "command": "sed 's|$|/twice|' $OUTHAUL_NEEDS_DOUBLE | xargs cat > all",
+                "outputs": ["all"]},
+        "made": {"each": {"step": "sum", "glob": "*"}, "id": "{{file}}", "command": "wc -l < {{file}}"},
         "plugin": {"plugins": [{"name": "tool", "source": "tool", "setup": "echo built > built"}],
                    "command": "greet"},
         "secret": {"secrets": ["LICENCE_KEY"], "command": 'printf %s "$LICENCE_KEY" | wc -c'},
@@ -68,6 +70,7 @@ def test_jobs_get_their_files_and_end_in_their_true_states(project, target, monk
     assert (project.results / "copy/1/out/empty").is_dir()
     assert (project.read("copy/1/stdout.log"), project.read("copy/1/stderr.log")) == ("said\n", "warned\n")
     assert project.read("sum/all").split() == list("112233")
+    assert project.read("made/all/stdout.log").strip() == "6"
     assert project.read("plugin/stdout.log") == "built\n"
     assert project.read("secret/stdout.log").strip() == "12"
     stored = [path for top in (project.home, project.results) for path in top.rglob("*") if path.is_file()]

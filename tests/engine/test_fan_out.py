@@ -246,6 +246,26 @@ def test_a_job_takes_over_no_result_whose_own_job_has_yet_to_be_made(study):
     assert study.ran(spec, rerun="split", slots=2) == ["split/s=new", "split/s=old", "call/new", "merge"]
 
 
+def test_a_row_that_names_a_file_outside_the_job_gets_a_hint(study):
+    original = study.write("x", "data/reads.fq")
+    steps = {
+        "a": {"command": f"printf 'fq\\n%s\\n' {original} > t.csv", "outputs": ["t.csv"]},
+        "b": {"each": {"step": "a", "table": "t.csv"}, "inputs": ["{{fq}}"], "command": "wc {{fq}}"},
+    }
+    study.run({"steps": steps})
+    with Ledger(Home()) as ledger:
+        assert any("which is not that copy" in text for _, text in RunHandle.find(ledger, "last").notes())
+
+
+def test_a_table_and_its_files_are_read_from_an_object_store(study):
+    steps = {
+        "a": {"command": "echo hello > x; printf 'f\\nx\\n' > t.csv", "outputs": ["t.csv", "x"]},
+        "b": {"each": {"step": "a", "table": "t.csv"}, "command": "grep hello {{f}}"},
+    }
+    spec = {"results": f"memory://{study.folder.parent.name}", "steps": steps}
+    assert (study.ran(spec), study.ran()) == (["a", "b/f=x"], [])
+
+
 def test_a_renamed_job_takes_over_its_result(study):
     study.run(pipeline(study))
     assert study.ran(pipeline(study, call={"id": "chunk-{{chunk.name}}"})) == ["merge"]
@@ -313,6 +333,8 @@ def test_a_crash_at_the_commit_neither_loses_nor_doubles_the_jobs(study, monkeyp
         with pytest.raises((SystemError, ExceptionGroup)):
             study.run(spec)
     assert ("call/*" in outcomes(outhaul.status())) == (moment == "before")
+    coming = "call, sort" if moment == "before" else "sort"
+    assert f"More are to come for {coming}." in study.cli("status")
     run = study.resume()
     assert list(outcomes(run).values()) == ["succeeded"] * 8
     assert sorted(starts.read_text().split()) == ["chunks/a", "chunks/b", "chunks/c"]

@@ -32,7 +32,7 @@ def job_file(target, path="/tmp/ref", **options):
 
 
 def found(spec):
-    return asyncio.run(forecast(Home(), Request(spec), None)).preflight.found[0]
+    return asyncio.run(forecast(Home(), Request(spec), None)).preflight.inputs.found[0]
 
 
 def refusal(spec):
@@ -55,6 +55,19 @@ def test_jobs_read_it_where_it_lies_and_it_is_hashed_there_once(study, hosts):
         assert not hashed
     assert study.read("jobs/n=1/stdout.log").split() == [str(4 * BIG), "/tmp/ref/genome.fa"]
     assert all(sum(vm.wire.carried.values()) < 4 * BIG for vm in hosts.vms)
+
+
+def test_jobs_made_at_run_time_find_it_on_the_one_target_that_has_hosts(study, hosts, ec2):
+    use = job_file([ec2.target, hosts.target], "/tmp/ref/{{name}}")
+    steps = {
+        "list": {"command": "printf 'name\\ngenome.fai\\n' > t.csv", "outputs": ["t.csv"]},
+        "use": use | {"each": {"step": "list", "table": "t.csv"}, "command": "readlink -f {{name}}"},
+    }
+    assert study.ran({"steps": steps}) == ["list", "use/name=genome.fai"]
+    assert study.read("use/name=genome.fai/stdout.log") == "/tmp/ref/genome.fai\n"
+    said = study.cli("run", "jobs.yaml", "--dry-run")
+    assert "so it runs only on ssh" in said
+    assert "0 of 2 jobs would run" in said
 
 
 def test_a_file_has_a_stamp_only_where_all_hosts_give_the_same(study, hosts):

@@ -6,6 +6,7 @@ import pytest
 import yaml
 
 import outhaul
+from outhaul.engine import lifetime
 from outhaul.spec.load import load_plan
 from tests.project import named
 from tests.testbed.processes import eventually
@@ -61,6 +62,20 @@ def test_a_target_that_no_selected_step_uses_is_not_asked(study):
     assert study.ran({"steps": steps}, only="a") == ["a"]
     with pytest.raises(outhaul.BadInput, match=r"^the target local-2, at target\.workdir: cannot use"):
         study.run()
+
+
+def test_a_target_is_told_only_the_secrets_of_its_own_steps(study, monkeypatch):
+    told, opening = {}, lifetime.open_backend
+
+    def watched(target, context):
+        told[context.target] = set(context.secrets)
+        return opening(target, context)
+
+    monkeypatch.setattr(lifetime, "open_backend", watched)
+    monkeypatch.setenv("LICENCE", "secret")
+    own = {"target": place(study, "lab"), "secrets": ["LICENCE"], "command": 'test "$LICENCE"'}
+    assert study.run({"steps": {"a": {"command": "true"}, "b": own}}).ok
+    assert told == {0: set(), 1: {"LICENCE"}}
 
 
 def test_targets_with_the_same_settings_are_one(study):

@@ -127,16 +127,18 @@ def test_plugins_and_shared_inputs_are_there_and_cannot_be_written(rig):
         rig.source("there", b"original\n")._replace(shared=True, origin=str(original)),
     ]
     script = """\
-    greet; cat sent there
+    greet; cat sent there "$OUTHAUL_NEEDS_FIT"
     for file in sent there "$OUTHAUL_PLUGIN_TOOL/bin/greet"; do
         chmod u+w "$file" || true
         if (echo more >> "$file"); then echo "wrote $file"; fi
     done
     """
 
-    ended = rig.run(rig.job(script, inputs=inputs, plugins={"tool": plugin}))
+    needs = {"OUTHAUL_NEEDS_FIT": ("needs/fit",)}
 
-    assert output(rig, ended) == "hello\nsent\noriginal\n"
+    ended = rig.run(rig.job(script, inputs=inputs, plugins={"tool": plugin}, needs=needs))
+
+    assert output(rig, ended) == "hello\nsent\noriginal\nneeds/fit\n"
 
 
 def test_a_job_that_ignores_signals_ends_at_its_time_limit(rig):
