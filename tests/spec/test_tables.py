@@ -26,6 +26,7 @@ SAVED = {
     "header spelling": CLEAN.replace("sample_id,home_city", " Sample ID ,HOME CITY"),
     "spaces after commas": 'sample_id, home_city\n01, Zürich\n02, "Paris, FR"\n',
     "empty columns": "".join(f",{line},,\n" for line in CLEAN.splitlines()),
+    "pasted from Markdown": f"```csv\n{CLEAN}```\n",
     "commented header": "#" + CLEAN,
 }
 
@@ -93,10 +94,11 @@ def test_a_doubtful_cell_is_kept_as_typed_and_pointed_out(load, write, cell, wor
         ("sample_id\na\n\nb\na\n", "rows.csv:5: this row is a duplicate of line 2"),
         ("sample_id,Sample ID\na,b\n", "rows.csv:1: the column 'sample_id' is there twice"),
         ("sample_id,b\n1,2\nsample_id,b\n", "rows.csv:3: this row repeats the header"),
-        ('sample_id,b\n"1\n1",2\n3\n', "rows.csv:4: this row has 1 of the header's 2 cells"),
+        ('sample_id,b\n"1\n1",2\n3;4\n', "rows.csv:4: this row has 1 of the table's 2 cells"),
         ("sample_id,b\n1,0,5\n", "rows.csv:2: '5' is in column 3"),
         ('sample_id,b\n1,"2\n3,4\n', "rows.csv:2: a quote in this row is never closed"),
-        ("sample_id,run\n1,2\n", "rows.csv:1: 'run' is reserved"),
+        ("sample_id,b,c\n1,2,3\n\nSource: us\n", "rows.csv:4: this row has 1 of the table's 3 cells"),
+        ("sample_id,b\nliver,2\nlu\0ng,3\n", "rows.csv:3: this line holds a NUL"),
         ("sample_id\n", "rows.csv: this table has a header but no rows"),
         ("\n", "rows.csv: this table is empty"),
         ("sampel_id\n1\n", "jobs.yaml:2: the step uses {{sample_id}}, which is no column"),
@@ -107,6 +109,12 @@ def test_a_doubtful_cell_is_kept_as_typed_and_pointed_out(load, write, cell, wor
 def test_a_table_that_cannot_be_trusted_is_refused(refusal, write, text, start):
     write("rows.csv", text)
     assert refusal(JOBS % "rows.csv").startswith(start)
+
+
+def test_a_row_of_units_is_pointed_out(load, write):
+    write("rows.csv", "sample_id,dose\n,mg\na,5\n")
+    (note,) = load("command: echo {{dose}}\ntable: rows.csv").notes
+    assert note.startswith("rows.csv:2: this row looks like units")
 
 
 def test_a_missing_table_suggests_the_nearest_file(refusal, write):
