@@ -61,16 +61,15 @@ def is_sure(head: Sequence[Line], header: Header, request: Request) -> bool:
         # A header is narrower than its rows if they start with a name of their own.
         is_below_cells = any(other.width > 1 and not other.is_comment for other in above[-1:])
         return not (is_below_cells and header.matches == 1 and _starts_a_series(line, below))
-    is_set_off = line.number > above[-1].number + 1 and all(
-        row.number == line.number + 1 for row in below[:1]
-    )
+    # A blank line above the header sets it off from a title, unless there is one below it too.
+    is_joined = not below or below[0].number == line.number + 1
+    is_set_off = is_joined and line.number > above[-1].number + 1
     if is_set_off and [other.width for other in rivals] == [1]:
         return True
     if any(_is_like(line, other) for other in below):
         return False
-    if is_set_off and min(other.width for other in rivals) > max(
-        len(other.cells) for other in (line, *below)
-    ):
+    widest = max(len(other.cells) for other in (line, *below))
+    if is_set_off and all(other.width > widest for other in rivals):
         return True
     if header.matches > 1 and (is_set_off or header.matches == header.width):
         return True
@@ -115,7 +114,7 @@ def _columns(line: Line) -> list[int]:
 def _first_full_row(head: Sequence[Line], request: Request) -> int:
     start = next((position for position, line in enumerate(head) if not line.is_comment), 0)
     usual = max(Counter(line.width for line in head[start:]).items(), key=lambda item: item[::-1])[0]
-    full = [position for position, line in enumerate(head) if line.width * 2 > usual]
+    full = [position for position, line in enumerate(head) if line.width * 2 > usual] or [start]
     first = next((position for position in full if not head[position].is_comment), full[0])
     line = head[first]
     if _is_named_anywhere(line, request):

@@ -338,3 +338,8 @@ def test_a_very_wide_header_is_not_compared_with_each_of_thousands_of_comments(l
 def test_a_file_of_countless_sections_is_refused(refusal, write):
     write("t.csv", "[a]\nid\n1\n" * 1_001)
     assert "over 1,000 sections" in refusal(jobs("t.csv", "id"))
+
+
+def test_a_column_may_follow_a_thousand_blank_ones(load, write):
+    write("t.csv", "".join(f"{',' * 1_000}{cell}\n" for cell in ("id", "a")))
+    assert values(load(jobs("{path: t.csv, delimiter: comma}", "id"))) == [("a",)]
