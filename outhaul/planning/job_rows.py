@@ -8,12 +8,12 @@ from outhaul.core.model import Needs
 from outhaul.ledger.database import encode
 from outhaul.records import JobSpec, Resources, decoder
 from outhaul.spec.ids import namer
-from outhaul.spec.plan import Group, Match, PlannedJob, Portion
+from outhaul.spec.plan import Group, Membership, PlannedJob, Portion
 from outhaul.spec.urls import without_password
 from outhaul.values import Offer, StepSpec
 
 _decode_job_spec: Callable[[Any], JobSpec] = decoder(JobSpec)
-_decode_match: Callable[[Any], Match] = decoder(Match)
+_decode_match: Callable[[Any], Membership] = decoder(Membership)
 _decode_portion: Callable[[Any], Portion] = decoder(Portion)
 
 

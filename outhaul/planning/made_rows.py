@@ -14,7 +14,7 @@ from outhaul.spec import limits
 from outhaul.spec.blueprint import Blueprint
 from outhaul.spec.fan_out import MadeRows
 from outhaul.spec.job_spec import names_used
-from outhaul.spec.makers import fan_out_template
+from outhaul.spec.makers import fan_out_template, spellings_for
 from outhaul.spec.names import RESERVED, show
 from outhaul.spec.plan import Portion
 from outhaul.spec.steps import GLOB_PARAMETER, StepDraft
@@ -57,7 +57,8 @@ def made_rows(
         raise BadInput(f"{job} has no output {show(path)}", place=place, remedy=_what_it_has(files))
     data = _read(store, folder, table, f"{job}/{path}")
     wanted = names_used(draft.keys).difference(params, RESERVED)
-    axis = parse_table(data, f"{job}/{path}", each.table, wanted, blueprint.spellings, notes, place)
+    names = spellings_for(step, blueprint.drafts, blueprint.spellings)
+    axis = parse_table(data, f"{job}/{path}", each.table, wanted, names, notes, place)
     rows = list(axis.rows)
     picks, withheld = _share_out(rows, [file.path for file in files], path, draft)
     return MadeRows(axis.names, rows, picks, Portion(path, True, table.sha256, withheld))

@@ -11,7 +11,7 @@ from outhaul.spec import model
 from outhaul.spec.ids import describe_job
 from outhaul.spec.lineage import Lineage
 from outhaul.spec.names import inside_job
-from outhaul.spec.plan import Group, Match, PlannedJob, PlannedStep
+from outhaul.spec.plan import Group, Membership, PlannedJob, PlannedStep
 from outhaul.spec.steps import StepDraft
 from outhaul.spec.template import Row
 from outhaul.spec.urls import without_password
@@ -143,7 +143,7 @@ class Links:
         numbers = []
         for row in rows:
             if (key := _key(row, positions)) not in found:
-                group = empty._replace(match=Match(other.name, names, key, needs_common))
+                group = empty._replace(match=Membership(other.name, names, key, needs_common))
                 known = self._numbers.get(group)
                 found[key] = new.setdefault(group, len(self._groups) + len(new)) if known is None else known
             numbers.append(found[key])
@@ -155,7 +155,7 @@ class Links:
             group._replace(members=self._fill(group.match, place)) if group.match else group for group in new
         ]
 
-    def _fill(self, match: Match, place: str) -> tuple[int, ...]:
+    def _fill(self, match: Membership, place: str) -> tuple[int, ...]:
         for number in range(self._indexed, len(self._jobs)):
             if job := self._jobs[number]:
                 self._members[job.step.name].add(number, job.step.parameters, job.values)
@@ -179,6 +179,6 @@ class Links:
         return dict(joins)
 
 
-def _admits(match: Match | None, job: PlannedJob | None) -> bool:
+def _admits(match: Membership | None, job: PlannedJob | None) -> bool:
     """For a job that has none of the match's names."""
     return match is not None and job is not None and (job.step.is_placeholder or not match.needs_common)

@@ -17,7 +17,7 @@ from outhaul.spec.files import Folder
 from outhaul.spec.graph import Graph
 from outhaul.spec.hints import hints
 from outhaul.spec.job_spec import names_used
-from outhaul.spec.makers import Makers, fan_out_pattern, planned_step
+from outhaul.spec.makers import Makers, fan_out_pattern, planned_step, spellings_for
 from outhaul.spec.names import RESERVED, check_parameter, show, slug, suggest
 from outhaul.spec.plan import Plan, PlannedStep, PlannedTarget, PluginSource, Software
 from outhaul.spec.plugins import find_plugins, register
@@ -257,8 +257,9 @@ def _add_parameters(
             if draft.has_late_columns:
                 # Any of them may be a column of the table that a job makes.
                 wanted.clear()
+            names = spellings_for(draft.name, by_name, spellings)
             draft.cross(
-                table_axis(keys.table, draft.constants, folder, produced, wanted, spellings, notes, place)
+                table_axis(keys.table, draft.constants, folder, produced, wanted, names, notes, place)
             )
         for name, given in keys.sweep.items():
             place = str(draft.place.at("sweep", name))

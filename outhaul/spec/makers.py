@@ -1,7 +1,7 @@
 """From a step's draft to the `JobSpec` of each of its jobs and placeholders."""
 
 import glob
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Set
 from dataclasses import replace
 
 from outhaul.errors import BadInput
@@ -36,6 +36,15 @@ def fan_out_pattern(draft: StepDraft) -> str:
     """Its `each`'s glob or table, as it is written."""
     each = draft.each
     return "" if each is None else each.glob or (each.table.path if each.table else "")
+
+
+def spellings_for(step: str, drafts: Mapping[str, StepDraft], spellings: Set[str]) -> Set[str]:
+    """The file's names, less `run` and `job` unless a step that gets this one's parameters has them."""
+    heirs = {step}
+    for draft in drafts.values():
+        if draft.each and draft.each.step in heirs:
+            heirs.add(draft.name)
+    return spellings - set(RESERVED).difference(*(names_used(drafts[name].keys) for name in heirs))
 
 
 def fan_out_template(draft: StepDraft, parameters: Iterable[str]) -> Template:

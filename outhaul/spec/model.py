@@ -20,7 +20,7 @@ from outhaul.spec.keys import (
     short_for,
 )
 from outhaul.spec.sweep_keys import AnySample, AnyValues, Glob, Range, Sample
-from outhaul.spec.table_keys import AnyTable, Table, TableFile
+from outhaul.spec.table_keys import AnyTable, Match, Table, TableFile
 
 __all__ = [
     "Checkpoint",
@@ -29,6 +29,7 @@ __all__ = [
     "Glob",
     "Input",
     "JobFile",
+    "Match",
     "Need",
     "Output",
     "Pip",

@@ -66,7 +66,7 @@ class PlannedStep:
     """Each of these jobs stands for some that are known only at run time, and have more parameters."""
 
 
-class Match(NamedTuple):
+class Membership(NamedTuple):
     """Which jobs of a step belong to a group, for those that are made at run time."""
 
     step: str
@@ -99,7 +99,7 @@ class Group(NamedTuple):
     into: str | None = None
     allow_failed: bool = False
     shared: bool = False
-    match: Match | None = None
+    match: Membership | None = None
     portion: Portion | None = None
 
 

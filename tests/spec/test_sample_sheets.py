@@ -292,6 +292,12 @@ def test_row_names_without_quotes_are_refused_with_the_keys_that_read_them(load,
     assert load(jobs(table, "id")).jobs[0].params == {"column_1": "1", "id": "a", "dose": "5"}
 
 
+def test_another_steps_use_of_the_runs_id_leaves_a_run_column_readable(load, write):
+    write("t.csv", "Run,n\nERR5,1\n")
+    plan = load("steps: {a: {table: t.csv, command: 'x {{n}}'}, b: {command: 'x {{run}}'}}")
+    assert plan.jobs[0].params == {"Run": "ERR5", "n": "1"}
+
+
 @pytest.mark.parametrize("column", ["Run", "run", "JOB"])
 @pytest.mark.parametrize("is_used", [False, True])
 def test_a_column_named_run_or_job_starts_with_a_capital(load, write, column, is_used):
