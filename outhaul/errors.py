@@ -19,6 +19,10 @@ class BadInput(OuthaulError):
         super().__init__(f"{message}\n{remedy}" if remedy else message)
 
 
+class NoRows(BadInput):
+    """A table is empty, or has only a header."""
+
+
 class NewerFormat(BadInput):
     """A stored file comes from a later version of Outhaul."""
 

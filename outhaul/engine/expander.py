@@ -88,7 +88,7 @@ class Expander:
             stored = load_blueprint(handle)
             blueprint = Blueprint.load(stored)
             self.fan_out = FanOut(blueprint, self._load_jobs(blueprint), jobs.groups, jobs.lineage)
-            self._needs = NeedsTable(handle.steps, self._offers, stored["rerun"], writer.needs())
+            self._needs = NeedsTable(handle.steps, self._offers, blueprint.rerun, writer.needs())
             self._stored_needs = len(self._needs.needs)
             count = writer.count_parts("input")
             self._inputs = InputTable.load(handle.ledger.home, stored["inputs"], count, jobs.input)
@@ -237,5 +237,3 @@ class Expander:
                 self._mailbox.say(
                     f"The outputs of {self._jobs.ids[source]} give {step} {jobs}.", is_warning=False
                 )
-        if not (self.fan_out.made[step] or self.fan_out.waiting[step]):
-            self._mailbox.say(f"The selection keeps no job of {step}.")

@@ -9,13 +9,26 @@ from outhaul.ledger.writer import RunWriter
 from outhaul.storage.history import Remark
 from outhaul.storage.results import IndexRow, ResultStore
 
+LEFT_OVER = "this run has no such job. An earlier run's result stays in that folder"
 REMOVED = "its result was removed during the run. To make it again, run the file again."
+
+
+def _left_over(writer: RunWriter, store: ResultStore) -> Iterator[Remark]:
+    """A fan-out can lose jobs with no change to the job file, so nobody would think to look for them."""
+    late = [step for step in writer.handle.steps if step.is_late]
+    ids = {job for job, *_ in writer.index()} if late else set()
+    unknown = {job.partition("/")[0] for job in ids if job.endswith("*")}
+    for step in (step for step in late if step.name not in unknown):
+        text = LEFT_OVER + (", and so do the files that it published." if step.publishes else ".")
+        yield from (Remark(job, "warning", text) for job in sorted(set(store.folders(step.name)) - ids))
 
 
 def write_index(writer: RunWriter, store: ResultStore) -> None:
     handle = writer.handle
     gone = store.lacking([job for job, _, _, state, _ in writer.index() if state == "succeeded"])
     writer.save_remarks([Remark(job, "warning", REMOVED) for job in sorted(gone)])
+    if not handle.spec["partial"]:
+        writer.save_remarks(list(_left_over(writer, store)))
     steps = {step.name for step in handle.steps}
     moved = {old for _, kind, old in read_remarks(handle) if kind == "moved"}
     has = cache(store.has)

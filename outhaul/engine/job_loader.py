@@ -128,7 +128,12 @@ class JobLoader:
         for key, some in members.items():
             group = self.groups[key[0]]
             try:
-                if (match := group.match) and not self.lineage.in_order(self._state.gates[key[0]].members):
+                match = group.match
+                if (
+                    match
+                    and not match.may_be_empty
+                    and not self.lineage.in_order(self._state.gates[key[0]].members)
+                ):
                     raise no_match(match.step, match.names, match.values, "this job")
                 groups[key] = self._gathered[key] = gather(self._store, manifests, some, group, key[1])
             except OuthaulError as error:

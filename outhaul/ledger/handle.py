@@ -11,6 +11,7 @@ from outhaul.ledger.database import Ledger, encode, storable
 from outhaul.ledger.locks import has_controller
 from outhaul.records import Platform, Shape, decoder
 from outhaul.spec.lineage import Lineage
+from outhaul.spec.urls import id_spellings
 from outhaul.values import Offer, PackedPlugin, Sizing, StepSpec
 
 ENDED = ("succeeded", "failed", "cancelled")
@@ -165,10 +166,15 @@ class RunHandle:
         """The jobs with these ids. A step's name stands for all of its jobs."""
         ids = dict(self.ledger.scan("SELECT id, job FROM definitions WHERE run = ?", self.key))
         chosen: set[int] = set()
-        for name in (name.rstrip("/") for name in names):
-            found = (
-                [ids[name]] if name in ids else [n for job, n in ids.items() if job.startswith(name + "/")]
-            )
+        for name in names:
+            # This is what a step's one placeholder was called, before its jobs were made.
+            spellings = id_spellings(name.removesuffix("/*") if name not in ids else name)
+            starts = tuple(f"{one}/" for one in spellings)
+            found = [ids[one] for one in spellings if one in ids]
+            found = found or [number for job, number in ids.items() if job.startswith(starts)]
+            if not found and name.endswith(",*"):
+                remedy = f"Name its jobs, or the step {name.partition('/')[0]}."
+                raise BadInput(f"run {self.id} has no placeholder {name!r} now", remedy=remedy)
             if not found:
                 hint = _nearest(name, list(ids))
                 raise BadInput(

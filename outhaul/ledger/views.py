@@ -261,4 +261,4 @@ def locate_attempt(handle: RunHandle, job: int) -> Any:
             (SELECT id FROM attempts WHERE run = j.run AND id = j.current AND state != 'sent'), j.last)
         LEFT JOIN machines m ON m.id = a.machine
         WHERE j.run = ? AND j.job = ?"""
-    return next(iter(handle.ledger.rows(query, handle.key, job)), None)
+    return handle.ledger.rows(query, handle.key, job)[0]

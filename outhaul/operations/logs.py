@@ -7,7 +7,7 @@ from contextlib import AsyncExitStack
 from outhaul.backends import open_backend
 from outhaul.backends.base import Backend, Context, Site, SiteError
 from outhaul.core.model import FINAL
-from outhaul.errors import OuthaulError
+from outhaul.errors import BadInput, OuthaulError
 from outhaul.ledger.handle import RunHandle
 from outhaul.ledger.views import locate_attempt
 from outhaul.ledger.writer import RunWriter
@@ -30,8 +30,10 @@ async def read_logs(
         sites, own = _Sites(handle, blocks, stack), OwnResults(handle, store)
         offsets, reading = {STDOUT: 0, STDERR: 0}, None
         while True:
-            if (where := locate_attempt(handle, job)) is None:
-                raise OuthaulError("that was a placeholder, and its jobs have been made; name one of them")
+            where = locate_attempt(handle, job)
+            if where[0].endswith("*"):
+                remedy = f"It has no logs. `outhaul status {handle.id} --jobs` says how it stands."
+                raise BadInput(f"{where[0]} stands for jobs that have not been made", remedy=remedy)
             name, state, checkpoint, reused, attempt, folder, machine, offer = where
             # An attempt that starts from a checkpoint continues the logs of the one before.
             if attempt != reading and not checkpoint and state != "succeeded":

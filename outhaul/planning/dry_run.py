@@ -280,7 +280,7 @@ class _Judge:
                 params = dict(zip(job.step.parameters, shown_values(job), strict=True))
                 members.append(Member(job.id, self._folders.get(index, ""), params))
                 is_open |= job.step.is_placeholder
-        if group.match and not members:
+        if group.match and not (members or group.match.may_be_empty):
             raise SourceError(f"it would fail: {no_match(*group.match[:3], 'this job').problem}")
         known = [member for member in members if member.folder]
         manifests = ChainMap(

@@ -1,6 +1,5 @@
 """A job with its files, and the identity that decides whether a result is reused."""
 
-import re
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
@@ -8,9 +7,9 @@ from outhaul.planning.digests import digest
 from outhaul.planning.file_sets import FileSet, Reading, merged_summary
 from outhaul.planning.reuse import Wanted
 from outhaul.records import IGNORED_FOR_REUSE, JobSpec, encode
+from outhaul.spec.names import NEEDS, needs_variable
 from outhaul.values import MANIFEST, StepSpec
 
-NEEDS = "OUTHAUL_NEEDS_"
 # These count only when they are set, so that results from before they existed are still reused.
 _OTHER_FIELDS = set(JobSpec._fields) - {"command", "shell", "env", "inputs", "outputs", *IGNORED_FOR_REUSE}
 
@@ -62,7 +61,7 @@ class PreparedJob(NamedTuple):
 
     def needs_lists(self, steps: Sequence[str | None]) -> dict[str, tuple[str, ...]]:
         """The folders for each `OUTHAUL_NEEDS_` variable. `steps` has that of each group under `needs/`."""
-        names = [step and NEEDS + re.sub(r"\W", "_", step.upper(), flags=re.ASCII) for step in steps]
+        names = [step and needs_variable(step) for step in steps]
         return {
             name: tuple(f"needs/{job}" for job in files.listed)
             for name, files in zip(names, self.upstream, strict=True)

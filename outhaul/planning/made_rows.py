@@ -6,7 +6,7 @@ import re
 from collections.abc import Mapping, Sequence
 from hashlib import sha256
 
-from outhaul.errors import BadInput
+from outhaul.errors import BadInput, NoRows
 from outhaul.planning.digests import digest
 from outhaul.planning.portions import matching_paths
 from outhaul.records import File
@@ -27,6 +27,7 @@ from outhaul.storage.reader import ResultReader
 from outhaul.values import STDERR, STDOUT
 
 _SHOWN = 5
+_IF_IT_MAY_BE = "If there may be none, add allow_empty: true to each."
 
 
 def made_rows(
@@ -48,7 +49,8 @@ def made_rows(
     if each.table is None:
         pattern = template.filler(glob.escape)(tuple(params.values()))
         found = matching_paths([(file.path, bool(file.sha256)) for file in files], pattern)
-        _check_matches(found, pattern, files, job, place)
+        if found or not each.allow_empty:
+            _check_matches(found, pattern, files, job, place)
         rows: list[Row] = [(path,) for path in found]
         return MadeRows((each.as_ or GLOB_PARAMETER,), rows, rows, Portion(pattern, False, digest(found)))
     path = posixpath.normpath(template.filler()(tuple(params.values())))
@@ -58,7 +60,12 @@ def made_rows(
     data = _read(store, folder, table, f"{job}/{path}")
     wanted = names_used(draft.keys).difference(params, RESERVED)
     names = spellings_for(step, blueprint.drafts, blueprint.spellings)
-    axis = parse_table(data, f"{job}/{path}", each.table, wanted, names, notes, place)
+    try:
+        axis = parse_table(data, f"{job}/{path}", each.table, wanted, names, notes, place)
+    except NoRows as error:
+        if not each.allow_empty:
+            raise BadInput(error.problem, place=error.place, remedy=_IF_IT_MAY_BE) from None
+        return MadeRows((), [], [], Portion(path, True, table.sha256))
     rows = list(axis.rows)
     picks, withheld = _share_out(rows, [file.path for file in files], path, draft)
     return MadeRows(axis.names, rows, picks, Portion(path, True, table.sha256, withheld))
@@ -70,7 +77,7 @@ def _check_matches(found: Sequence[str], pattern: str, files: Sequence[File], jo
             f"the name of {odd!a} is not UTF-8", place=place, remedy=f"Have {job} name it otherwise."
         )
     if not found:
-        remedy = _what_it_has(files)
+        remedy = f"{_what_it_has(files)} {_IF_IT_MAY_BE}"
         if matching_paths([(file.path, bool(file.sha256)) for file in files], pattern + "/"):
             remedy = f"Some folders do. For one job for each of them, write {show(pattern + '/')}."
         raise BadInput(f"no output of {job} matches {show(pattern)}", place=place, remedy=remedy)

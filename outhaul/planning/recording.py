@@ -76,7 +76,7 @@ def _write(draft: RunDraft, request: Request, preflight: Preflight) -> Callable[
         handle.note(notice)
     if plan.blueprint:
         inputs = preflight.inputs.dump(known_inputs)
-        save_blueprint(handle, {**plan.blueprint.dump(), "inputs": inputs, "rerun": plan.rerun})
+        save_blueprint(handle, {**plan.blueprint.dump(), "inputs": inputs})
         save_values(handle, hidden_values(plan.jobs))
     targets = [save_target(home, run, number, target) for number, target in enumerate(preflight.targets)]
     spec = {

@@ -21,6 +21,8 @@ class Filter(NamedTuple):
     limit: int | None = None
     where: Mapping[str, Sequence[str]] = {}
     jobs: Sequence[str] = ()
+    is_wanted: bool = True
+    """Otherwise only the `jobs` are made, and those that another job needs."""
 
 
 class Blueprint(NamedTuple):
@@ -30,6 +32,7 @@ class Blueprint(NamedTuple):
     spellings: frozenset[str]
     """Every name in the file."""
     filters: Mapping[str, Filter] = {}
+    rerun: Sequence[str] = ()
 
     def dump(self) -> dict[str, Any]:
         """As JSON, which may hold passwords."""
@@ -38,6 +41,7 @@ class Blueprint(NamedTuple):
             "folder": self.folder.location,
             "spellings": sorted(self.spellings),
             "filters": {step: one._asdict() for step, one in self.filters.items()},
+            "rerun": self.rerun,
         }
 
     @classmethod
@@ -47,6 +51,7 @@ class Blueprint(NamedTuple):
             Folder(stored["folder"]),
             frozenset(stored["spellings"]),
             {step: Filter(**one) for step, one in stored["filters"].items()},
+            stored["rerun"],
         )
 
 
@@ -68,6 +73,7 @@ def _dump_draft(draft: StepDraft) -> dict[str, Any]:
         "is_late": draft.is_late,
         "late": draft.late,
         "has_late_columns": draft.has_late_columns,
+        "may_be_empty": draft.may_be_empty,
     }
 
 

@@ -17,7 +17,7 @@ from outhaul.spec.ids import job_ids, namer
 from outhaul.spec.lineage import Lineage
 from outhaul.spec.links import Links
 from outhaul.spec.makers import Makers, planned_step
-from outhaul.spec.names import show
+from outhaul.spec.names import show, suggest
 from outhaul.spec.plan import Group, PlannedJob, Portion
 from outhaul.spec.steps import StepDraft, check_totals
 from outhaul.spec.template import Row
@@ -70,7 +70,8 @@ class FanOut:
         """Each step's placeholders."""
         self._makers = Makers(blueprint.drafts, blueprint.folder)
         self._links = Links(blueprint.drafts, jobs, groups, lineage)
-        self._folders: set[str] = set()
+        self._ids: dict[str, str] = {}
+        """Those of the jobs that have been made, by their lower case."""
         self._values = 0
         self._count(jobs, 0)
 
@@ -83,7 +84,7 @@ class FanOut:
                 self.waiting[job.step.name][number] = job
             elif self.blueprint.drafts[job.step.name].is_late:
                 self.made[job.step.name] += 1
-                self._folders.add(job.id.lower())
+                self._ids[job.id.lower()] = job.id
 
     def job(self, number: int) -> PlannedJob:
         job = self.jobs[number]
@@ -121,12 +122,16 @@ class FanOut:
         draft, parent = self.blueprint.drafts[own.step.name], self.parent(placeholder)
         if made:
             rows = self._with_own(draft, own, self._inherited(parent), made.names, made.rows)
-            found = self._jobs(draft, *rows, [parent] * len(made.rows), is_placeholder=False)
+            found = (
+                self._jobs(draft, *rows, [parent] * len(made.rows), is_placeholder=False) if made.rows else []
+            )
             jobs = [NewJob(job, parent, picks) for job, picks in zip(found, made.picks, strict=True)]
         else:
             jobs = list(self._followers(draft, own, parent))
         if chosen := self.blueprint.filters.get(draft.name):
             jobs = self._filtered(jobs, chosen, self.made[draft.name])
+        if len(self.waiting[draft.name]) == 1 and not any(new.job.step.is_placeholder for new in jobs):
+            self._check_selection(draft.name, [new.job.id for new in jobs])
         count = len(self.jobs) - len(self.lineage.heirs) - 1 + len(jobs)
         values = self._values - len(own.values) + sum(len(new.job.values) for new in jobs)
         check_totals(count, values, str(draft.place.at("each")))
@@ -182,23 +187,55 @@ class FanOut:
         ids = job_ids(draft, step, rows, (self.job(parent).id for parent in parents))
         return [PlannedJob(name, step, row, ()) for name, row in zip(ids, rows, strict=True)]
 
-    @staticmethod
-    def _filtered(jobs: Sequence[NewJob], chosen: Filter, had: int) -> list[NewJob]:
+    def _filtered(self, jobs: Sequence[NewJob], chosen: Filter, had: int) -> list[NewJob]:
         is_named, kept = namer(chosen.jobs), []
         for new in jobs:
             params, is_job = new.job.params, not new.job.step.is_placeholder
             if any(name in params and params[name] not in values for name, values in chosen.where.items()):
                 continue
-            if is_job and ((chosen.jobs and not is_named(new.job.id)) or had == chosen.limit):
-                continue
-            had += is_job
-            kept.append(new)
+            if is_job:
+                is_wanted = (chosen.is_wanted and params.keys() >= chosen.where.keys()) or is_named(
+                    new.job.id
+                )
+            else:
+                is_wanted = chosen.is_wanted or bool(chosen.jobs)
+            if (is_wanted or self._links.joins([new.job], 0)) and not (is_job and had == chosen.limit):
+                had += is_job
+                kept.append(new)
         return kept
+
+    def _check_selection(self, step: str, last: Sequence[str]) -> None:
+        """With a step's last jobs it shows whether the command line asked for one that there is not."""
+        filters = self.blueprint.filters
+        chosen = filters.get(step, Filter())
+        asked = chosen.jobs if step in filters else self.blueprint.rerun
+        names = [name for name in asked if name.rstrip("/").startswith(f"{step}/")]
+        ids = [*(job for job in self._ids.values() if job.startswith(f"{step}/")), *last] if names else []
+        for name in names:
+            if not (name.endswith("*") or any(map(namer([name]), ids))):
+                remedy = (
+                    suggest(name, ids[:1000], "jobs") if ids else "`outhaul run --dry-run` lists the jobs."
+                )
+                raise BadInput(f"there is no job {show(name)}", remedy=remedy)
+        others = [name for name, one in filters.items() if one.where and not self._follows(name, step)]
+        if chosen.where and not (
+            last or self.made[step] or any(self.made[o] or self.waiting[o] for o in others)
+        ):
+            wanted = " and ".join(
+                f"{name}={' or '.join(map(show, values))}" for name, values in chosen.where.items()
+            )
+            raise BadInput(
+                f"no job of {step} has {wanted}", place="--where", remedy="Check the name and the value."
+            )
+
+    def _follows(self, step: str, other: str) -> bool:
+        each = self.blueprint.drafts[step].each
+        return step == other or (each is not None and self._follows(each.step, other))
 
     def _check_ids(self, draft: StepDraft, jobs: Sequence[NewJob]) -> None:
         seen: set[str] = set()
         for job in (new.job for new in jobs if not new.job.step.is_placeholder):
-            if (folder := job.id.lower()) in self._folders or folder in seen:
+            if (folder := job.id.lower()) in self._ids or folder in seen:
                 raise BadInput(
                     f"two jobs would have the id {show(job.id)}, or one that differs only in letter case",
                     place=str(draft.place.at("id")),
@@ -260,5 +297,5 @@ class FanOut:
                 )
                 for one in list(self.waiting[step].values())
             )
-            or job.lower() in self._folders
+            or job.lower() in self._ids
         )

@@ -16,7 +16,8 @@ from outhaul.spec.input_paths import (
     long_forms,
     marked_filler,
 )
-from outhaul.spec.names import RESERVED, show
+from outhaul.spec.job_spec import names_used
+from outhaul.spec.names import NEEDS, PARAMETER, RESERVED, needs_variable, show, suggest
 from outhaul.spec.plan import PlannedJob
 from outhaul.spec.steps import StepDraft
 from outhaul.spec.template import Row, Template
@@ -27,6 +28,7 @@ _RANGE = re.compile(rf"({_NUMBER}) ?(?:[-:\u2013\u2014\u2026]|\.\.\.?|to) ?({_NU
 _OTHER_RANGE = re.compile(rf"{_NUMBER}:{_NUMBER}:{_NUMBER}|(?:np\.)?(?:a?range|seq|linspace|logspace)\(.*\)")
 _LIST = re.compile(rf"[^\s,]++(?:, ?[^\s,]++)++|{_NUMBER}(?:[ ;]++{_NUMBER})++")
 _EXPANSION = re.compile(r"\$[A-Z_][A-Z0-9_]++(?![a-z])|\$\{\w++\}|\$\(|(?:^|(?<=:))~(?=/)")
+_SINGLE_BRACES = re.compile(rf"(?<![${{])\{{({PARAMETER})\}}(?!\}})")
 _ODD_VALUES = (r"\0\s*\0", r"\0[/~]", r"\.\.[/\0]", "://")
 """Between NULs, a value that is empty, or that may lead out of the job's folder."""
 
@@ -35,6 +37,7 @@ def hints(drafts: Sequence[StepDraft], jobs: Sequence[PlannedJob], folder: Folde
     for draft in drafts:
         yield from _on_sweep(draft)
         yield from _on_env(draft)
+        yield from _on_command(draft)
         if not draft.is_late:
             yield from input_hints(draft, jobs[draft.jobs.start : draft.jobs.stop], folder)
 
@@ -81,6 +84,19 @@ def _on_env(draft: StepDraft) -> Iterator[str]:
                 f"{draft.place.at('env', name)}: env is plain text, so {written} in {name} is not expanded."
                 f" To expand it, move it to the start of a shell command: {redact(example)}; ..."
             )
+
+
+def _on_command(draft: StepDraft) -> Iterator[str]:
+    keys, place = draft.keys, draft.place.at("command")
+    command = keys.command if isinstance(keys.command, str) else " ".join(keys.command or ())
+    unused = {*draft.varying, *draft.late}.difference(names_used(keys))
+    if name := next((name for name in _SINGLE_BRACES.findall(command) if name in unused), None):
+        yield f"{place}: {{{name}}} stays as it is. For the parameter, write {{{{{name}}}}}."
+    lists = [needs_variable(need.step) for need in keys.needs if not need.into]
+    for variable in dict.fromkeys(re.findall(rf"\$\{{?({NEEDS}\w+)", command)):
+        if lists.count(variable) != 1 and variable not in keys.env:
+            remedy = suggest(variable, lists, "lists") if variable not in lists else "Rename a step."
+            yield f"{place}: ${variable} will not be set. Each of needs has one, unless it has into. {remedy}"
 
 
 def input_hints(draft: StepDraft, jobs: Sequence[PlannedJob], folder: Folder) -> Iterator[str]:

@@ -3,7 +3,8 @@
 import hashlib
 import re
 from collections import Counter
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from fnmatch import fnmatchcase
 from functools import lru_cache
 from operator import itemgetter
 from urllib.parse import quote
@@ -11,9 +12,10 @@ from urllib.parse import quote
 from outhaul.errors import BadInput
 from outhaul.spec import limits
 from outhaul.spec.names import INDEX, show
-from outhaul.spec.plan import PlannedStep
+from outhaul.spec.plan import PlannedJob, PlannedStep
 from outhaul.spec.steps import StepDraft
-from outhaul.spec.template import Row, Template, join
+from outhaul.spec.template import Row, Template, join, names_in
+from outhaul.spec.urls import id_spellings
 from outhaul.values import MANIFEST
 
 _SAFE = re.compile(r"[A-Za-z0-9_.-]*").fullmatch
@@ -52,9 +54,24 @@ def job_ids(draft: StepDraft, step: PlannedStep, rows: Sequence[Row], parents: I
 
 def namer(names: Iterable[str]) -> Callable[[str], bool]:
     """Tells whether an id is one of these, or lies in a step or a folder that is."""
-    whole = {name.rstrip("/") for name in names}
+    whole = {spelling for name in names for spelling in id_spellings(name)}
     starts = tuple(f"{name}/" for name in whole)
     return lambda job: job in whole or job.startswith(starts)
+
+
+def may_come_to(placeholder: PlannedJob, name: str, drafts: Mapping[str, StepDraft]) -> bool:
+    """Whether one of the placeholder's jobs could have this id, or lie in this folder."""
+    draft, known = drafts[placeholder.step.name], placeholder.params
+    levels = id_spellings(name)[-1].split("/")[1:]
+    while draft.each and draft.each.same_id:
+        draft = drafts[draft.each.step]
+    if not draft.keys.id:
+        return {*levels[0].split(","), "*"}.issuperset(placeholder.id.partition("/")[2].split(","))
+    names = tuple(names_in(draft.keys.id))
+    template, row = Template(draft.keys.id, names, ""), tuple(known.get(one, "") for one in names)
+    slots = [slot.getter(_encode) if slot.name in known else lambda _: "*" for slot in template.slots]
+    pattern = join([_encode(literal, "/=,+@") for literal in template.literals], slots)(row)
+    return all(map(fnmatchcase, levels, pattern.split("/")))
 
 
 def default_ids(step: str, varying: Sequence[str], rows: Sequence[Row]) -> list[str]:

@@ -143,7 +143,9 @@ class Links:
         numbers = []
         for row in rows:
             if (key := _key(row, positions)) not in found:
-                group = empty._replace(match=Membership(other.name, names, key, needs_common))
+                group = empty._replace(
+                    match=Membership(other.name, names, key, needs_common, other.may_be_empty)
+                )
                 known = self._numbers.get(group)
                 found[key] = new.setdefault(group, len(self._groups) + len(new)) if known is None else known
             numbers.append(found[key])
@@ -164,7 +166,7 @@ class Links:
         members = self._lineage.in_order(
             number for number, has_common in found if has_common or _admits(match, self._jobs[number])
         )
-        if not members:
+        if not (members or match.may_be_empty):
             raise no_match(match.step, match.names, match.values, "this step", place)
         return tuple(members)
 

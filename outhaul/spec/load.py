@@ -96,6 +96,7 @@ def load_plan(
             graph.add(draft, step)
         notes += graph.notes_on_temp_outputs()
         notes += hints(drafts, graph.jobs, start)
+        blueprint = Blueprint(by_name, start, spellings, rerun=tuple(rerun))
         plan = Plan(
             name=name,
             folder=here,
@@ -112,7 +113,7 @@ def load_plan(
             published=published,
             max_failures=_max_failures(max_failures) or file.max_failures,
             rerun=tuple(rerun),
-            blueprint=Blueprint(by_name, start, spellings) if any(d.is_late for d in drafts) else None,
+            blueprint=blueprint if any(draft.is_late for draft in drafts) else None,
         )
         return select(plan, limit, only, where, jobs)
 

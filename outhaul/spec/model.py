@@ -105,6 +105,7 @@ class Each(Part):
         description="The parameter that gets the path which `glob` matched. By default, file.",
     )
     table: TableFile | None = Field(default=None, description="One job for each row of this output.")
+    allow_empty: bool = Field(default=False, description="No match, or no row, makes no job and is no error.")
     same_id: bool = Field(default=False, description="Name each job's folder as that of the job it follows.")
 
     @model_validator(mode="after")
@@ -113,6 +114,8 @@ class Each(Part):
             raise ValueError("glob and table are two ways to make jobs; keep one")
         if self.as_ and not self.glob:
             raise ValueError("`as` names what glob matches; add glob, or remove `as`")
+        if self.allow_empty and not self.fans_out:
+            raise ValueError("allow_empty is about a glob or a table; add one, or remove it")
         if self.same_id and self.fans_out:
             raise ValueError("several jobs would have the same id; remove same_id, and give the step an id")
         return self
@@ -309,6 +312,16 @@ class StepKeys(Part):
     max_parallel: int | None = Field(default=None, ge=1, description="The most of its jobs that run at once.")
     target: _Target = Field(default=None, description="Where its jobs run, in place of the file's target.")
     checkpoint: Checkpoint | None = Field(default=None, description="How a job saves its state.")
+
+    @model_validator(mode="before")
+    @classmethod
+    def _misplaced(cls, data: Any) -> Any:
+        for key in (
+            ("same_id", "glob", "as", "allow_empty") if isinstance(data, Mapping) and "each" in data else ()
+        ):
+            if key in data:
+                raise ValueError(f"{key} is a key of each; write each: {{step: NAME, {key}: ...}}")
+        return data
 
 
 class Step(StepKeys):

@@ -13,6 +13,7 @@ from outhaul.values import MANIFEST, STDERR, STDOUT
 INDEX = "index.csv"
 PARAMETER = r"\w[\w-]*"
 RESERVED = ("run", "job")
+NEEDS = "OUTHAUL_NEEDS_"
 OUR_FILES = (STDOUT, STDERR, MANIFEST)
 
 
@@ -38,6 +39,11 @@ def split_remedy(message: str) -> tuple[str, str]:
 def show(value: str) -> str:
     """A user's text, quoted and cut to fit a message."""
     return repr(value if len(value) <= 80 else value[:77] + "...")
+
+
+def needs_variable(step: str) -> str:
+    """The variable that names the list of a needed step's folders."""
+    return NEEDS + re.sub(r"\W", "_", step.upper(), flags=re.ASCII)
 
 
 def loose(name: str) -> str:

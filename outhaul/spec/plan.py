@@ -75,6 +75,7 @@ class Membership(NamedTuple):
     """A member has these values, for those of the names that it has."""
     needs_common: bool = False
     """It must have at least one of them."""
+    may_be_empty: bool = False
 
 
 class Portion(NamedTuple):

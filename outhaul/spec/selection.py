@@ -1,7 +1,7 @@
 """Trying a part of a file: named jobs, `--only`, `--where` and `--limit`.
 
 A job is kept only with everything that it needs, so no result ever comes from part of its inputs. A step
-whose jobs are made at run time may get a `Filter` for them, and what needs that step is then left out.
+whose jobs are made at run time may get a `Filter` for them, and what could lose jobs to that is left out.
 """
 
 from collections.abc import Callable, Collection, Mapping, Sequence
@@ -11,7 +11,7 @@ from itertools import compress
 
 from outhaul.errors import BadInput
 from outhaul.spec.blueprint import Filter
-from outhaul.spec.ids import namer
+from outhaul.spec.ids import may_come_to, namer
 from outhaul.spec.job_spec import names_used
 from outhaul.spec.names import show, suggest
 from outhaul.spec.plan import Group, Plan
@@ -39,7 +39,7 @@ def select(
         ok and (job.step.name in wanted or index in named or index in unborn)
         for index, (job, ok) in enumerate(zip(plan.jobs, allowed, strict=True))
     ]
-    needed = _add_needs(plan, kept)
+    _add_needs(plan, kept)
     if limit is not None:
         kept = _first(plan, kept, limit)
     remaining = {job.step.name for job in compress(plan.jobs, kept)}
@@ -50,13 +50,15 @@ def select(
             remedy="Widen --where or --limit, or try a step that it needs.",
         )
     if not (remaining & wanted or any(kept[index] for index in (*named, *unborn))):
-        raise BadInput("no job matches every condition", place="--where", remedy="Give fewer of them.")
-    whole = wanted | needed | {plan.jobs[index].step.name for index in named}
+        if where:
+            raise BadInput("no job matches every condition", place="--where", remedy="Give fewer of them.")
+        raise BadInput("it leaves out jobs that the named ones need", place="--limit", remedy="Remove it.")
+    whole = wanted | {plan.jobs[index].step.name for index in named}
     filters = {}
     for step in (step.name for step in plan.steps if step.is_placeholder and step.name in remaining):
         ids = [] if step in whole else [name for name in jobs if name.partition("/")[0] == step]
-        if limit or ids or step in conditions:
-            filters[step] = Filter(limit, conditions.get(step, {}), ids)
+        if limit or step not in whole or step in conditions:
+            filters[step] = Filter(limit, conditions.get(step, {}), ids, step in whole)
     return plan if all(kept) and not filters else _narrowed(plan, kept, remaining, filters)
 
 
@@ -66,7 +68,7 @@ def _find_named(plan: Plan, names: Sequence[str], place: str) -> tuple[set[int],
     unborn: set[int] = set()
     numbers = {job.id: index for index, job in enumerate(plan.jobs)} if names else {}
     for name in names:
-        is_named, (step, _, rest) = namer([name]), name.rstrip("/").partition("/")
+        is_named, step = namer([name]), name.partition("/")[0]
         found = [numbers[name]] if name in numbers else [n for job, n in numbers.items() if is_named(job)]
         named.update(found)
         if found:
@@ -77,9 +79,8 @@ def _find_named(plan: Plan, names: Sequence[str], place: str) -> tuple[set[int],
             raise BadInput(
                 f"there is no job or step {show(name)}", place=place, remedy=suggest(name, known, "jobs")
             )
-        parts = {*rest.split(","), "*"}
-        fitting = [n for n in later if parts.issuperset(plan.jobs[n].id.partition("/")[2].split(","))]
-        unborn.update(fitting or later)
+        drafts = plan.blueprint.drafts if plan.blueprint else {}
+        unborn.update([n for n in later if may_come_to(plan.jobs[n], name, drafts)] or later)
     return named, unborn
 
 
@@ -97,9 +98,12 @@ def _late_conditions(plan: Plan, where: Sequence[tuple[str, str]]) -> dict[str, 
     return conditions
 
 
-def _is_cut(group: Group, filtered: Collection[str]) -> bool:
-    """Whether it may lose members to a filter. One job for each of the others is still whole."""
-    return group.layout != "each" and group.match is not None and group.match.step in filtered
+def _is_cut(group: Group, filtered: Mapping[str, Collection[str]]) -> bool:
+    """Whether it may lose members to a filter. `filtered` has the parameters on which each step's goes."""
+    if group.layout == "each" or (match := group.match) is None or match.step not in filtered:
+        return False
+    # Members have the same values for these as the job that needs them, which has passed the filter.
+    return not (filtered[match.step] and set(match.names).issuperset(filtered[match.step]))
 
 
 def _matching(
@@ -141,7 +145,9 @@ def _matching(
     return allowed, concerned
 
 
-def _whole(plan: Plan, kept: Sequence[bool], filtered: Collection[str]) -> Callable[[int], bool]:
+def _whole(
+    plan: Plan, kept: Sequence[bool], filtered: Mapping[str, Collection[str]]
+) -> Callable[[int], bool]:
     @cache
     def is_whole(number: int) -> bool:
         group = plan.groups[number]
@@ -150,24 +156,21 @@ def _whole(plan: Plan, kept: Sequence[bool], filtered: Collection[str]) -> Calla
     return is_whole
 
 
-def _add_needs(plan: Plan, kept: list[bool]) -> set[str]:
-    """Return the steps that kept jobs need."""
-    seen, needed = bytearray(len(plan.groups)), set()
+def _add_needs(plan: Plan, kept: list[bool]) -> None:
+    seen = bytearray(len(plan.groups))
     for index in reversed(range(len(kept))):
         for group in plan.jobs[index].groups if kept[index] else ():
             if not seen[group]:
                 seen[group] = True
                 for member in plan.groups[group].members:
                     kept[member] = True
-                needed.add(plan.jobs[member].step.name)
-    return needed
 
 
 def _first(plan: Plan, candidates: Sequence[bool], limit: int) -> list[bool]:
     """The first jobs of each step whose needs are among the first jobs of theirs."""
     kept = [False] * len(candidates)
     room = {step.name: limit for step in plan.steps}
-    whole = _whole(plan, kept, {step.name for step in plan.steps if step.is_placeholder})
+    whole = _whole(plan, kept, {step.name: () for step in plan.steps if step.is_placeholder})
     for index, job in compress(enumerate(plan.jobs), candidates):
         if room[job.step.name] and all(map(whole, job.groups)):
             room[job.step.name] -= 1

@@ -35,6 +35,8 @@ class StepDraft:
     """The parameters that its jobs get from globs at run time."""
     has_late_columns: bool = False
     """They get others from a table, whose columns are not known yet."""
+    may_be_empty: bool = False
+    """It may come to have no jobs."""
 
     @property
     def each(self) -> model.Each | None:
@@ -61,9 +63,13 @@ class StepDraft:
         assert each is not None
         self.is_late |= each.fans_out
         self.has_late_columns |= bool(each.table)
+        self.may_be_empty = parent.may_be_empty or each.allow_empty
         if each.glob:
             name, place = each.as_ or GLOB_PARAMETER, str(self.place.at("each", "as"))
             check_parameter(name, place)
+            if not each.as_ and name in (*self.parameters, *self.late):
+                problem = f"a glob's matches are {{{{{name}}}}} by default, which this step has already"
+                raise BadInput(problem, place=place, remedy="Give them another name, as in `as: part`.")
             self._check_new(name, place)
             self.late += (name,)
 

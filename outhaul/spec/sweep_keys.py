@@ -51,9 +51,17 @@ def _axis(value: Any) -> Any:
     return (Glob if "glob" in value else Range).model_validate(value)
 
 
+def _sample(value: Any) -> Any:
+    if is_many(value):
+        raise ValueError(
+            "this is how many combinations to draw; for a parameter, write sweep: {sample: [...]}"
+        )
+    return short_for("count")(value)
+
+
 AnyValues = Annotated[
     str | list[str] | Glob | Range,
     PlainValidator(_axis, json_schema_input_type=Filled | list[Text] | Glob | Range),
     PlainSerializer(lambda values: values, return_type=Any),
 ]
-AnySample = Annotated[Sample, BeforeValidator(short_for("count"), json_schema_input_type=Filled | Sample)]
+AnySample = Annotated[Sample, BeforeValidator(_sample, json_schema_input_type=Filled | Sample)]

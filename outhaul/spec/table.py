@@ -5,7 +5,7 @@ from dataclasses import replace
 from functools import partial
 from itertools import chain
 
-from outhaul.errors import BadInput
+from outhaul.errors import BadInput, NoRows
 from outhaul.spec import files, limits
 from outhaul.spec.axes import Axis, Produced, with_constants
 from outhaul.spec.cell_warnings import cell_warnings
@@ -75,7 +75,7 @@ def parse_table(
             remedy="Set header to the number of the line that names the columns. The first line is 1.",
         )
     if not head:
-        raise BadInput(
+        raise NoRows(
             "this table is empty", place=request.name, remedy="Give it a header, and a row for each job."
         )
     if given.columns:

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable
 
-from outhaul.errors import BadInput
+from outhaul.errors import BadInput, NoRows
 from outhaul.spec import limits
 from outhaul.spec.delimited import DELIMITERS
 from outhaul.spec.names import show
@@ -56,7 +56,7 @@ def checked_rows(
         previous = number
     if not rows:
         problem = f"this table has {'a header but ' if header else ''}no rows"
-        raise BadInput(problem, place=request.name, remedy="Add a row for each job.")
+        raise NoRows(problem, place=request.name, remedy="Add a row for each job.")
     if short:
         which = f"this row and {short - 1:,} more have" if short > 1 else "this row has"
         request.note(first_short, f"{which} fewer than {width} cells, so the last ones are taken as empty.")

@@ -65,6 +65,9 @@ def test_the_jobs_are_reused_one_by_one_and_the_dry_run_says_so(study):
     assert study.ran() == []
     assert study.ran(pipeline(study, "a one\nb 2\nd four\n")) == ["split", "call/b", "call/d", "merge"]
     assert study.read("merge/all") == "ONE\n2\nFOUR\n"
+    assert any(
+        text.startswith("Warning for call/c: this run has no such job") for text in outhaul.status().remarks
+    )
 
     (study.results / "call/b/out").unlink()
     said = study.cli("run", "jobs.yaml", "--dry-run")
@@ -306,6 +309,64 @@ def test_a_selection_reaches_the_new_jobs_and_no_gather_runs_on_a_part(study, op
     assert set(study.ran()).isdisjoint(ran)
 
 
+GROUPED = r"""
+    steps:
+      find:
+        sweep: {s: [x, müt]}
+        command: printf 'grp,n\na,1\nb,2\n' > t.csv
+        outputs: [t.csv]
+      work: {each: {step: find, table: t.csv}, id: "{{s}}/{{n}}", command: "echo {{n}}"}
+      sum: {sweep: {grp: [a, b]}, needs: work, command: cat $OUTHAUL_NEEDS_WORK}
+"""
+
+
+@pytest.mark.parametrize(
+    ("options", "ran"),
+    [
+        ({"jobs": "work/müt/2"}, ["find/s=m%C3%BCt", "work/m%C3%BCt/2"]),
+        ({"jobs": "sum/grp=a"}, ["find/s=x", "find/s=m%C3%BCt", "work/x/1", "work/m%C3%BCt/1", "sum/grp=a"]),
+        (
+            {"where": {"grp": "b"}},
+            ["find/s=x", "find/s=m%C3%BCt", "work/x/2", "work/m%C3%BCt/2", "sum/grp=b"],
+        ),
+    ],
+)
+def test_a_selection_makes_only_the_jobs_that_it_names_or_needs(study, options, ran):
+    study.write(GROUPED)
+    assert study.ran(**options) == ran
+
+
+@pytest.mark.parametrize(
+    ("options", "words"),
+    [
+        ({"jobs": "work/x/9"}, "there is no job 'work/x/9'"),
+        ({"rerun": "work/x/9"}, "there is no job 'work/x/9'"),
+        ({"where": {"gpr": "a"}}, "no job of work has gpr='a'"),
+        ({"where": {"n": 9}}, "no job of work has n='9'"),
+    ],
+)
+def test_a_selection_that_turns_out_to_name_no_job_fails(study, options, words):
+    study.write(GROUPED)
+    run = study.run(**options)
+    assert [words in job.reason for job in run.jobs if job.state == "failed"] == [True]
+    assert "rerun" in options or not any(job.attempts for job in run.jobs if job.step != "find")
+
+
+@pytest.mark.parametrize("source", [{"glob": "*.txt"}, {"table": "header.csv"}, {"table": "empty.csv"}])
+def test_with_allow_empty_nothing_makes_no_jobs_and_the_gather_runs(study, source):
+    steps = {
+        "a": {"command": "echo file > header.csv; touch empty.csv", "outputs": ["*.csv"]},
+        "b": {"each": {"step": "a", **source}, "id": "{{file}}", "command": "false"},
+        "c": {"each": "b", "command": "false"},
+        "d": {"needs": ["c"], "command": "wc -l < $OUTHAUL_NEEDS_C"},
+    }
+    assert "add allow_empty: true" in reason(study.run({"steps": steps}), "b/*")
+    steps["b"]["each"]["allow_empty"] = True
+    assert outcomes(study.run({"steps": steps})) == {"a": "succeeded", "d": "succeeded"}
+    assert int(study.read("d/stdout.log")) == 0
+    assert "0 of 2 jobs would run" in study.cli("run", "jobs.yaml", "--dry-run")
+
+
 def flags(options):
     ((name, value),) = options.items()
     if name == "jobs":
@@ -333,6 +394,7 @@ def test_a_crash_at_the_commit_neither_loses_nor_doubles_the_jobs(study, monkeyp
         with pytest.raises((SystemError, ExceptionGroup)):
             study.run(spec)
     assert ("call/*" in outcomes(outhaul.status())) == (moment == "before")
+    assert "stands for" in study.cli("logs", "last", "call/*", expect=2)
     coming = "call, sort" if moment == "before" else "sort"
     assert f"More are to come for {coming}." in study.cli("status")
     run = study.resume()

@@ -104,6 +104,10 @@ def test_the_blueprint_keeps_typed_objects_as_they_were():
         ("each: {step: a, glob: '*', same_id: true}", "several jobs would have the same id"),
         ("each: {step: a, same_id: true}, sweep: {m: 1..2}", "several jobs would have the same id"),
         ("each: {step: a, same_id: true}, id: x", "and so does id"),
+        ("each: a, same_id: true", "write each: {step: NAME, same_id: ...}"),
+        ("each: {step: a, glob: '*'}, params: {file: x}", "give them another name"),
+        ("each: {step: a, allow_empty: true}", "about a glob or a table"),
+        ("sample: [a, b]", "write sweep: {sample: [...]}"),
         ("max_parallel: 0", "greater than or equal to 1"),
     ],
 )
@@ -111,6 +115,19 @@ def test_an_each_that_cannot_work_is_refused_with_its_line(refusal, step, words)
     message = refusal(f"steps:\n  a: {{command: x, sweep: {{n: 1..2}}}}\n  b: {{command: x, {step}}}")
     assert message.startswith("jobs.yaml:3: ")
     assert words.lower() in message.lower()
+
+
+@pytest.mark.parametrize(
+    ("command", "note"),
+    [
+        ("echo {n} > {n}.txt", "For the parameter, write {{n}}."),
+        ("cat $OUTHAUL_NEEDS_fit", "$OUTHAUL_NEEDS_fit will not be set"),
+        ("n={{n}}; awk '{n}' ${n} ${OUTHAUL_NEEDS_FIT}", None),
+    ],
+)
+def test_single_braces_and_a_list_that_will_not_be_set_get_a_note(command, note):
+    steps = {"fit": {"command": "x"}, "b": {"command": command, "needs": "fit", "sweep": {"n": [1, 2]}}}
+    assert [note in said for said in load_plan({"steps": steps}).notes] == [True] * bool(note)
 
 
 def test_a_swept_gather_must_share_a_parameter_with_the_jobs_to_come():
