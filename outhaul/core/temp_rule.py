@@ -33,6 +33,14 @@ def no_longer_needed(state: State, changed: Iterable[Job], lacks_files: Callable
     def has_succeeded(gate: Gate) -> bool:
         return has_ended(gate) and all(job.state in ("succeeded", "expanded") for job in users(gate))
 
+    @cache
+    def was_needed(gate: Gate) -> bool:
+        # A placeholder reserves more than its jobs may turn out to need.
+        return any(job.state != "expanded" for job in gate.waiters)
+
+    def is_spent(job: Job) -> bool:
+        return all(map(has_succeeded, gates_behind(job))) and any(map(was_needed, gates_behind(job)))
+
     pending = [
         gate for job in changed for gate in (*gates_behind(job), *(state.gates[n] for n in job.groups))
     ]
@@ -47,4 +55,4 @@ def no_longer_needed(state: State, changed: Iterable[Job], lacks_files: Callable
             members[job := state.jobs[index]] = None
             if lacks_files(job):
                 pending += [state.gates[group] for group in job.groups]
-    return [job for job in members if job.state == "succeeded" and all(map(has_succeeded, gates_behind(job)))]
+    return [job for job in members if job.state == "succeeded" and is_spent(job)]

@@ -4,14 +4,15 @@ from copy import deepcopy
 
 from outhaul.core import events, reactor
 from outhaul.core.machine_states import loaded
-from outhaul.core.model import Attempt, Job, Machine, Needs
+from outhaul.core.model import Attempt, Job, Machine, Need, Needs
 from outhaul.core.state import RunRecord
 from outhaul.records import Ended, Frozen, Shape, Started
-from outhaul.values import Offer
+from outhaul.values import Offer, Sizing
 from tests.core.invariants import check_invariants
 
 PLAIN = Needs()
 CHECKPOINTING = Needs(checkpoints=True)
+PLACEHOLDER = Needs(is_placeholder=True)
 
 
 def host(name="host", cores=1, memory=8, gpus=0):
@@ -26,6 +27,27 @@ def batch(nodes, cores=1):
     return Offer("batch", Shape(cores, 8), schedules_itself=True, nodes=nodes)
 
 
+def allocations(most, cores):
+    sizing = Sizing((Shape(cores, 8),), Shape(1, 0), 600.0, 3600.0, 3600.0)
+    return Offer("allocation", Shape(cores, 8), most, sizing=sizing, walltime=3600.0)
+
+
+def targets(*offers):
+    """Each is the one offer of a target of its own."""
+    return [offer._replace(target=number) for number, offer in enumerate(offers)]
+
+
+def _linked(kinds, waits, first_job, first_group):
+    """Jobs, and the needs that they bring."""
+    needs, groups = [], {}
+    for job, own in waits.items():
+        for need in own if isinstance(own, list) else [own]:
+            groups[job] = (*groups.get(job, ()), need if type(need) is int else first_group + len(needs))
+            needs += [] if type(need) is int else [need]
+    kinds = [PLAIN] * kinds if isinstance(kinds, int) else kinds
+    return [Job(index, kind, groups.get(index, ())) for index, kind in enumerate(kinds, first_job)], needs
+
+
 def stored(record):
     """The fields of a job, a machine or an attempt that the ledger keeps."""
     last = {Job: "spent", Machine: "leaving", Attempt: "evicted"}[type(record)]
@@ -38,17 +60,14 @@ def stored(record):
 class Core:
     """Machines go by their number, from 1, and so do attempts. Jobs count from 0.
 
-    `waits` maps a job to the `Need` that it waits for. `decisions` has those of the last call.
+    `waits` maps a job to the `Need` that it waits for, or to the number of an earlier one, or to a list of
+    those. `decisions` has those of the last call.
     """
 
     def __init__(self, offers, jobs, waits=None, force=True, **record):
         self.offers = offers if isinstance(offers, list) else [offers]
-        waits = waits or {}
-        self.needs = list(waits.values())
-        groups = {job: (number,) for number, job in enumerate(waits)}
-        kinds = [PLAIN] * jobs if isinstance(jobs, int) else jobs
-        made = [Job(index, kind, groups.get(index, ())) for index, kind in enumerate(kinds)]
-        self.state = reactor.restore(RunRecord("run", force, **record), self.offers, made, self.needs)
+        made, needs = _linked(jobs, waits or {}, 0, 0)
+        self.state = reactor.restore(RunRecord("run", force, **record), self.offers, made, needs)
         self.now = self.slept = 0.0
         self.said = []
         self.tick(0)
@@ -62,16 +81,18 @@ class Core:
     def restart(self, *requests, only=None):
         """Replace the controller, keeping only what the ledger keeps."""
         old = self.state
-        jobs = [Job(**stored(job)) for job in old.jobs]
+        jobs = [
+            Job(job.index, PLACEHOLDER, state="expanded") if job.state == "expanded" else Job(**stored(job))
+            for job in old.jobs
+        ]
+        needs = [Need(tuple(gate.members), gate.need.allow_failed) for gate in old.gates]
         machines = {name: Machine(**stored(machine)) for name, machine in old.machines.items()}
         attempts = [
             Attempt(**stored(a) | {"job": jobs[a.job.index], "machine": machines[a.machine.id]})
             for a in old.attempts.values()
         ]
         run = deepcopy(old.run)
-        self.state = reactor.restore(
-            run, self.offers, jobs, self.needs, machines.values(), attempts, only=only
-        )
+        self.state = reactor.restore(run, self.offers, jobs, needs, machines.values(), attempts, only=only)
         self.tell(*requests, events.Tick())
 
     def tick(self, seconds=1):
@@ -81,6 +102,12 @@ class Core:
     def sleep(self, seconds):
         self.slept += seconds
         self.tick(seconds)
+
+    def expand(self, placeholder, jobs, waits=None, joins=()):
+        """The new jobs take the next numbers, and all of them join the groups in `joins`."""
+        made, needs = _linked(jobs, waits or {}, len(self.state.jobs), len(self.state.gates))
+        members = {group: [job.index for job in made] for group in joins}
+        self.tell(events.Expanded(placeholder, made, needs, members))
 
     # Machines
 
@@ -153,6 +180,14 @@ class Core:
     @property
     def collecting(self):
         return [collect.attempt.id for collect in self.decided(events.Collect)]
+
+    @property
+    def expanding(self):
+        return [job.index for expand in self.decided(events.Expand) for job in expand.jobs]
+
+    @property
+    def sent(self):
+        return [attempt.job.index for send in self.decided(events.Send) for attempt in send.attempts]
 
     @property
     def retired(self):
