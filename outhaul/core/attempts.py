@@ -37,10 +37,20 @@ def account(state: State, attempt: Attempt, sign: int) -> None:
                 machine.frozen[node] = after
     elif current == "ended":
         machine.uncollected += sign
+        if sign < 0:
+            state.failing.discard(attempt)
+        elif state.run.max_failures and _fails_its_job(attempt):
+            state.failing.add(attempt)
     if current in ACTIVE:
         machine.active += sign
         if machine.state in OPEN:
             state.active += sign
+
+
+def _fails_its_job(attempt: Attempt) -> bool:
+    job = attempt.job
+    is_last_try = job.current == attempt.id and job.failures >= job.needs.retries
+    return is_last_try and attempt.outcome in ("failed", "memory", "time")
 
 
 def move(state: State, attempt: Attempt, to: AttemptState) -> None:
@@ -51,7 +61,6 @@ def move(state: State, attempt: Attempt, to: AttemptState) -> None:
     attempt.state = to
     account(state, attempt, +1)
     machine.queued.pop(attempt.id, None)
-    state.failing.discard(attempt)
     if attempt.moving_to is not None:
         cancel_move(state, attempt)
     state.touched[machine.id] = machine
@@ -130,9 +139,8 @@ def send_signal(state: State, attempt: Attempt) -> None:
         verb = "thaw"
         attempt.thawing = attempt.state == "frozen" and attempt.machine.public_state != "starting"
         machine = attempt.machine
-        if attempt.state == "sent" and (
-            state.is_halted(machine.offer) or machine.leaving or not machine.accepts(attempt.demand)
-        ):
+        is_barred = state.is_halted(machine.offer) or (state.has_given_up and not job.checkpoint)
+        if attempt.state == "sent" and (is_barred or machine.leaving or not machine.accepts(attempt.demand)):
             # It may have started unseen, and been frozen, so it needs both.
             state.decisions.append(Signal(attempt, "withdraw"))
     state.decisions.append(Signal(attempt, verb))
@@ -276,9 +284,6 @@ def _record_end(state: State, attempt: Attempt, event: Ended) -> None:
     attempt.peak_memory, attempt.stderr_tail = event.peak_memory, event.stderr_tail
     attempt.node = event.node or attempt.node
     move(state, attempt, "ended")
-    is_last_try = job.current == attempt.id and job.failures >= job.needs.retries
-    if state.run.max_failures and is_last_try and attempt.outcome in ("failed", "memory", "time"):
-        state.failing.add(attempt)
     if (absence := machine.absence) and event.ended and event.ended - absence.since < absence.seconds:
         absence.busy = max(absence.busy, event.ended - absence.since)
     target = state.targets[machine.offer.target]

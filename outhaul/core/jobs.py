@@ -8,7 +8,7 @@ from outhaul.core import locality
 from outhaul.core.events import DropCheckpoint
 from outhaul.core.model import FINAL, OCCUPYING, Attempt, Demand, Job, JobState
 from outhaul.core.ready import ReadyQueue
-from outhaul.core.state import State
+from outhaul.core.state import State, Turns
 
 _SHOWN: dict[str, JobState] = {
     "sent": "waiting",
@@ -29,6 +29,7 @@ def count_in(state: State, added: Sequence[Job]) -> None:
         state.choices = max(state.choices, len(targets))
         for target in targets if shown == "waiting" else ():
             state.targets[target].waiting += number
+            state.targets[target].expected += number
 
 
 def refresh(state: State, job: Job) -> None:
@@ -60,6 +61,7 @@ def _show(state: State, job: Job, shown: JobState) -> None:
         if change := (shown == "waiting") - (job.state == "waiting"):
             for target in job.needs.targets:
                 state.targets[target].waiting += change
+                state.targets[target].expected += 0 if job.needs_user else change
         job.state = shown
         state.changes.jobs.add(job)
         if job.needs_user or job.blocked_by_user or shown in _NEEDING_USER:
@@ -75,7 +77,8 @@ def update_needs_user(state: State, changed: Job) -> None:
         if needs_user == job.needs_user:
             continue
         job.needs_user, step = needs_user, 1 if needs_user else -1
-        state.needing_user += step
+        for target in job.needs.targets if job.state == "waiting" else ():
+            state.targets[target].expected -= step
         for gate in state.gates_of.get(job.index, ()):
             gate.needing_user += step
             if gate.needing_user == int(needs_user):
@@ -136,17 +139,28 @@ def _take_turn(state: State, job: Job) -> bool:
 
 def _update_turn(state: State, job: Job) -> None:
     turns = state.turns[job.needs.step]
-    if job.current is None and job.state == "waiting" and job.stage == "cleared":
-        return
-    turns.line.pop(job, None)
     if job.current is not None and state.attempts[job.current].state in OCCUPYING:
+        turns.line.pop(job, None)
         turns.taken.add(job)
-        return
-    turns.taken.discard(job)
+    elif not (job.current is None and job.state == "waiting" and job.stage == "cleared"):
+        turns.line.pop(job, None)
+        turns.taken.discard(job)
+    if (excess := len(turns.taken) - job.needs.max_parallel) > 0:
+        _take_back_turns(state, turns, excess)
     while turns.line and len(turns.taken) < job.needs.max_parallel:
         following, _ = turns.line.popitem(last=False)
         turns.taken.add(following)
         _enqueue(state, following)
+
+
+def _take_back_turns(state: State, turns: Turns, count: int) -> None:
+    """A job that turns out to be running on a silent machine has a turn, even if none was free."""
+    unsent = [job for job in turns.taken if job.current is None]
+    for job in sorted(unsent, key=lambda job: -job.index)[:count]:
+        unqueue(state, job)
+        turns.taken.remove(job)
+        turns.line[job] = None
+        turns.line.move_to_end(job, last=False)
 
 
 def _has_machine(state: State, target: int) -> bool:

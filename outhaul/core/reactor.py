@@ -1,5 +1,6 @@
 """The core's two entry points: `restore` builds its state, and `handle` turns events into decisions."""
 
+import operator
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
@@ -181,11 +182,15 @@ def _review(state: State) -> None:
 
 
 def _has_gone_quiet(state: State) -> bool:
-    """Whether the run has just come to expect no job, or to have nothing under way, or needs a machine."""
-    before, state.was_quiet = state.was_quiet, (not state.expected, not (state.active or state.checking))
+    """Whether the run has just come to have nothing under way, or a target to expect no job.
+
+    A run that needs a machine counts too.
+    """
+    before = state.was_quiet
+    state.was_quiet = [not (state.active or state.checking), *[not one.expected for one in state.targets]]
     if not state.active and state.ready and not (state.opened or state.halted):
         return True
-    return state.was_quiet[0] > before[0] or state.was_quiet[1] > before[1]
+    return any(map(operator.gt, state.was_quiet, before))
 
 
 def _feed(state: State, pool: Sequence[Machine]) -> None:

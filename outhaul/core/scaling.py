@@ -53,7 +53,7 @@ def grow(state: State) -> None:
     pending = Counter({demand: len(queue) for demand, queue in state.ready.items()})
     for machine in state.backlogged.values():
         pending.update(a.demand for a in machine.queued.values() if a.job.requested is None and not a.evicted)
-    wanted = {target for demand in pending for target in demand.targets}
+    wanted = list(pending)
     rooms: dict[Machine, Shape] = {}
     for rank in range(state.choices):
         for machine in live(state):
@@ -64,7 +64,7 @@ def grow(state: State) -> None:
         for source in sorted(state.supplies.values(), key=lambda source: source.offer.fallback):
             if source.offer.sizing:
                 _grow_to_size(state, source, pending, rank, rooms)
-            elif source.offer.target in wanted:
+            elif any(demand.fits(source.offer) for demand in wanted):
                 _grow(state, source, pending, rank, rooms)
 
 
@@ -194,6 +194,8 @@ def shrink(state: State, machine: Machine) -> None:
         _revisit(state, machine)
     elif machine.state in OPEN and not (machine.active or machine.incoming) and _is_spare(state, machine):
         machines.retire(state, machine)
+        # The target's `least` may have kept other machines only for as long as this one worked.
+        state.review |= len(state.targets) > 1 and machine.offer.least > 0
 
 
 def _revisit(state: State, machine: Machine) -> None:

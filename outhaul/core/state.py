@@ -1,6 +1,7 @@
 """All that the core knows about one run."""
 
 from collections import Counter, OrderedDict, defaultdict
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -46,6 +47,8 @@ class TargetState:
 
     waiting: int = 0
     """The waiting jobs that may use it."""
+    expected: int = 0
+    """Those of them that need no help from the user to start."""
     proven_plugins: set[str] = field(default_factory=set)
     longest: float = 0.0
     """The seconds of its longest job."""
@@ -153,8 +156,6 @@ class State:
     """Attempts that move on by themselves, on machines that this controller works with."""
     opened: int = 0
     """Machines that this controller is working with."""
-    needing_user: int = 0
-    """Jobs that cannot go on until the user does something."""
 
     touched: dict[str, Machine] = field(default_factory=dict)
     """Machines that the current events have changed."""
@@ -175,8 +176,8 @@ class State:
     """The most targets that any job may choose from."""
     stalled: bool = False
     """No ready job can get a machine until the user does something."""
-    was_quiet: tuple[bool, bool] = (False, False)
-    """Whether no job was expected, and whether all was quiet, after the last events."""
+    was_quiet: Sequence[bool] = ()
+    """Whether all was quiet after the last events, and for each target whether it expected no job."""
     only: str | None = None
     """The one machine to deal with, for a controller that was started to take it down."""
 
@@ -199,13 +200,7 @@ class State:
         return any(target.over_budget for target in self.targets)
 
     def expects_work(self, offer: Offer) -> bool:
-        return self.expected > 0 and self.targets[offer.target].waiting > 0
-
-    @property
-    def expected(self) -> int:
-        """How many jobs have yet to start, and need no help from the user to get there."""
-        counts = self.counts
-        return counts["waiting"] + counts["paused"] + counts["held"] - self.needing_user
+        return self.targets[offer.target].expected > 0
 
     def take_changes(self) -> Changes:
         changes, self.changes = self.changes, Changes(set(), set(), set())

@@ -83,9 +83,8 @@ def _check_jobs(state):
             assert job.state in FINAL or (job.state, job.requested) == ("paused", "pause")
     assert queued == sum(map(len, state.ready.values()))
     for number, target in enumerate(state.targets):
-        assert target.waiting == sum(
-            job.state == "waiting" and number in job.needs.targets for job in state.jobs
-        )
+        waiting = [job for job in state.jobs if job.state == "waiting" and number in job.needs.targets]
+        assert (target.waiting, target.expected) == (len(waiting), sum(not job.needs_user for job in waiting))
     assert len(state.demands) == len(state.ready)
     assert all(state.ready[demand] for demand in state.demands)
 
@@ -99,7 +98,7 @@ def _check_gates(state):
 
     for job in state.jobs:
         assert job.unmet == sum(not _is_met(state, state.gates[group]) for group in job.awaited)
-    assert state.needing_user == sum(map(needs_user, range(len(state.jobs))))
+        assert job.needs_user == needs_user(job.index)
 
 
 def _check_turns(state):
@@ -108,6 +107,7 @@ def _check_turns(state):
         running = {job for job in own if job.current and state.attempts[job.current].state in OCCUPYING}
         assert turns.taken == running | {job for job in own if job in state.ready.get(job.demand, ())}
         assert not turns.line or len(turns.taken) >= own[0].needs.max_parallel, "a turn is not used"
+        assert turns.taken == running or len(turns.taken) <= own[0].needs.max_parallel, "a turn too many"
 
 
 def _check_use_of_machines(state):
@@ -122,7 +122,7 @@ def _check_use_of_machines(state):
             fits = overflow.takes_any_number(demand, offer) or machine.room().holds(demand.shape)
             if fits and machine.accepts(demand):
                 assert overflow.reserved(state, demand, machine), "a slot is empty"
-        if not (machine.attempts or machine.incoming or state.expected):
+        if not (machine.attempts or machine.incoming or state.expects_work(offer)):
             peers = [other for other in serving if other.offer.target == offer.target]
             assert len(peers) <= offer.least, f"{machine.id} idles with no job to wait for"
 
