@@ -128,7 +128,8 @@ def gather(
     if group.shared:
         # A manifest stays private, as it may be rewritten while the job reads it.
         sources = [source._replace(shared=source.name not in records) for source in sources]
-    if group.portion:
+    # Its one member is missing while that is being run again.
+    if group.portion and found:
         return FileSet((), {}, lacking=lacking, portions=Portions(found[0].job, sources, group.portion))
     summary = summarise(source for source in sources if source.name not in records)
     if layout != "needs":

@@ -5,6 +5,8 @@ import pytest
 from outhaul.core import events
 from outhaul.core.model import Need
 from outhaul.core.temp_rule import no_longer_needed
+from outhaul.planning.file_sets import Reading, gather
+from outhaul.spec.plan import Group, Portion
 from tests.core.driver import PLACEHOLDER, PLAIN, Core, host, pool, running
 
 SOURCE, MADE = 0, 1
@@ -215,3 +217,8 @@ def test_temp_outputs_that_no_made_job_turned_out_to_need_are_kept():
     core.expand(3, 1, {4: [0, Need((1,))]})
     core.finish(4)
     assert sorted(removable(core)) == [0, 1]
+
+
+def test_a_made_job_has_no_files_yet_while_its_source_runs_again():
+    group = Group((0,), "each", portion=Portion("*.part", False, "digest"))
+    assert gather(None, {}, [], group, Reading()).portion(["a.part"]).sources == []
