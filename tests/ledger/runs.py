@@ -32,10 +32,10 @@ def stored_fields(state):
         demand = attempt.demand if attempt.job.current == attempt.id else attempt.demand._replace(span=None)
         return {**stored(attempt), "job": attempt.job.index, "machine": attempt.machine.id, "demand": demand}
 
-    run = state.run
     return {
-        "run": (run.id, run.force, run.max_losses, run.budget, run.cancelled, run.worked, run.next_attempt),
-        "jobs": [stored(job) for job in state.jobs],
+        "run": {**vars(state.run), "note": None},
+        "jobs": [job.index if job.state == "expanded" else stored(job) for job in state.jobs],
+        "gates": [(gate.members, gate.need.allow_failed) for gate in state.gates],
         "machines": [stored(machine) for machine in state.machines.values()],
         "attempts": {number: attempt_fields(attempt) for number, attempt in state.attempts.items()},
     }

@@ -7,7 +7,7 @@ import traceback
 from collections import Counter
 from random import Random
 
-from tests.simulation.history import play, scratch_ledger
+from tests.simulation.history import FEATURES, play, scratch_ledger
 from tests.simulation.scenario import draw
 
 
@@ -17,11 +17,17 @@ def main():
     parser.add_argument("--first", type=int, default=0, help="the first seed")
     parser.add_argument("--seed", type=int, help="play only this one")
     parser.add_argument("--verbose", action="store_true", help="print every event and decision")
-    parser.add_argument("--temp", action="store_true", help="give every job a temp output")
+    for feature, meaning in FEATURES.items():
+        parser.add_argument(
+            f"--{feature}", dest="features", action="append_const", const=feature, help=meaning
+        )
     parser.add_argument("--target", help="play only the seeds with this target, such as allocations")
     options = parser.parse_args()
     if not __debug__:
         parser.error("the checks are assertions, so it cannot run with -O")
+    features = options.features or ()
+    if "temp" in features and "fan-out" in features:
+        parser.error("--fan-out has temp outputs of its own, so leave out --temp")
     replay = options.seed is not None
     seeds = [options.seed] if replay else range(options.first, options.first + options.histories)
     seeds = [seed for seed in seeds if options.target in (None, draw(Random(seed)).target)]
@@ -30,7 +36,7 @@ def main():
     with scratch_ledger() as ledger:
         for seed in seeds:
             try:
-                seen = play(ledger, seed, options.verbose, options.temp)
+                seen = play(ledger, seed, features, options.verbose)
             except KeyboardInterrupt:
                 break
             except Exception as error:

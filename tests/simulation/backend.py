@@ -32,25 +32,27 @@ def _checked(method):
 
 
 class Backend(base.Backend):
-    def __init__(self, controller, epoch):
-        self.controller, self.world, self.epoch = controller, controller.world, epoch
-        self.sites = []
+    def __init__(self, world, context):
+        self.controller, self.world = world.controller, world
+        self.epoch, self._target = context.epoch, context.target
 
     async def list_offers(self):
-        return self.world.scenario.offers
+        return [offer for offer in self.world.scenario.offers if offer.target == self._target]
 
     def intend(self, machine, offer):
         return {"token": machine}
 
     def site(self, machine, offer, record, save):
-        self.sites.append(Site(self, machine, offer))
-        return self.sites[-1]
+        assert offer.target == self._target, f"{machine} was given to another target's back end"
+        self.controller.sites.append(site := Site(self, machine, offer))
+        return site
 
     @_checked
     async def release(self):
         self.world.promises.before_release()
         if self.world.strikes("failed teardown"):
             raise SiteError("no answer")
+        self.world.promises.released.add(self._target)
 
 
 class Site(base.Site):
@@ -236,7 +238,7 @@ class Site(base.Site):
         world, tasks, refused = self.world, [], {}
         checkpoints = {order.attempt: _read_checkpoint(order) for order in orders}
         for order in orders:
-            world.temp_promises.before_order(order)
+            world.files.before_order(order)
         await self._reach()
         for order in orders:
             if world.strikes("unreadable input"):
@@ -264,6 +266,7 @@ class Site(base.Site):
             self._later(1, self._arrive, tasks, arrived)
 
     def signal(self, attempts, verb):
+        self.world.promises.limits.on_signal(self._epoch, attempts, verb)
         self._tell(Host.signal, list(attempts), verb)
 
     def forget(self, attempts):

@@ -15,12 +15,13 @@ from outhaul.engine import lifetime
 from outhaul.engine.pacing import Pacer
 from outhaul.flows.graph import run_graph
 from outhaul.ledger import draft
-from outhaul.ledger.writer import RunWriter
+from outhaul.ledger.writer import Additions, RunWriter
 from outhaul.storage import results, temp
 from outhaul.tasks._context import current_controller
 from tests.core.invariants import check_invariants
 from tests.ledger.runs import stored_fields
 from tests.simulation.backend import Backend
+from tests.simulation.fan_out import CRASHES
 from tests.simulation.process import Killed, Process
 from tests.simulation.task_runs import SimulatedGraph
 from tests.simulation.temp import CRASH
@@ -62,6 +63,8 @@ def connected_to(world):
 
 def _show(message):
     def brief(value):
+        if isinstance(value, Additions):
+            return [row.id for row in value.rows]
         if isinstance(value, list):
             return [brief(item) for item in value]
         if hasattr(value, "demand"):
@@ -78,9 +81,11 @@ class Controller:
     def __init__(self, world, handle, on_exit, only=None):
         self.world, self._handle, self._on_exit = world, handle, on_exit
         self.process = Process(world, self._bury)
-        self._backend = self._outcome = None
+        self.sites = []
+        self._has_begun, self._outcome = False, None
         self._unstored = [], []
         world.log("a controller starts", only or "")
+        world.promises.in_touch.clear()
         self.process.create_task(self._control(only))
         self.process.later(world.up_to(world.scenario.fault_gap), self._disturb)
 
@@ -104,7 +109,7 @@ class Controller:
 
     def _check_exit(self, controller):
         state = controller.state
-        assert all(site.closed for site in self._backend.sites), "the controller left a connection open"
+        assert all(site.closed for site in self.sites), "the controller left a connection open"
         assert all(task.done() or task is asyncio.current_task() for task in self.process.tasks)
         assert stored_fields(controller.writer.load()) == stored_fields(state), (
             "the ledger differs from the core"
@@ -136,17 +141,17 @@ class Controller:
 
     def _may_sleep(self, point):
         world = self.world
-        if self._backend and world.strikes(point):
+        if self._has_begun and world.strikes(point):
             self.process.clock.sleep(world.random.choice((3, 40, 400, 30_000)))
-            for site in self._backend.sites:
+            for site in self.sites:
                 if site.host and not site.closed:
                     site.host.leave_alone(self.process.clock.wakes_at)
 
     # What `connected_to` puts between the product's parts
 
     def open_backend(self, context):
-        self._backend = Backend(self, context.epoch)
-        return self._backend
+        self._has_begun = True
+        return Backend(self.world, context)
 
     def decide(self, handle, state, happened, now, slept):
         world = self.world
@@ -167,9 +172,17 @@ class Controller:
     def store(self, store, writer, state, **named):
         promises, changes = self.world.promises, state.changes
         (happened, decisions), self._unstored = self._unstored, ([], [])
+        asked = self._handle.requests() if named.get("applied") else ()
         self.may_crash("crash before store")
+        if named.get("additions"):
+            self.may_crash(CRASHES[0])
         store(writer, state, **named)
+        if named.get("additions"):
+            self.world.jobs.read(self._handle)
+        promises.check_requests(asked, happened)
         promises.after_store(happened, changes, named.get("intents"))
+        if named.get("additions"):
+            self.may_crash(CRASHES[1])
         self.may_crash("crash between store and act")
         for decision in decisions:
             if type(decision) is events.Send:
@@ -179,7 +192,7 @@ class Controller:
         self.may_crash(CRASH)
         try:
             if step.__name__ == "record":
-                self.world.temp_promises.before_removal(int(removal.job.rpartition("/")[2]))
+                self.world.files.before_removal(removal.job)
         except Exception as error:
             self.world.fail(error)
         step(removal)

@@ -1,20 +1,35 @@
 """One history: a user who starts a run, meddles with it, and sees it through."""
 
+import shutil
 from contextlib import contextmanager
 from pathlib import Path
+from random import Random
 from tempfile import TemporaryDirectory
 
 from outhaul.home import Home
 from outhaul.ledger.database import Ledger
 from outhaul.ledger.handle import ENDED
+from outhaul.records import Shape
+from outhaul.values import Offer
 from tests.simulation.controller import Controller, connected_to
+from tests.simulation.fan_out import with_fan_out
+from tests.simulation.limits import with_limits
 from tests.simulation.recording import record
+from tests.simulation.scenario import draw
+from tests.simulation.targets import with_targets
+from tests.simulation.temp import with_temp
 from tests.simulation.world import World
 
 LONGEST_CONTROLLER = 6000.0
 MOST_STEPS = 500_000
 RESUMES_AFTER_HEALING = 2
 """The first may still meet the effects of a fault, such as a machine that has been preempted unseen."""
+FEATURES = {
+    "temp": "give every job a temp output",
+    "fan-out": "make jobs from the files of others",
+    "targets": "use two or three targets",
+    "limits": "set max_parallel, max_failures and --rerun",
+}
 _REQUESTS = ("pause", "pause", "pause", "resume", "resume", "cancel", "down", "down --discard")
 
 
@@ -34,7 +49,7 @@ def scratch_ledger():
 class User:
     def __init__(self, world, handle):
         self.world, self.handle = world, handle
-        self.outcome = None
+        self.outcome = self._outcome = None
         self._requests = world.scenario.requests
         self._patience = world.random.randint(1, 3)
         self._resumes = 0
@@ -65,15 +80,16 @@ class User:
             (only,) = world.random.choice(standing)
             self.handle.request("down", machine=only, discard=request != "down")
         else:
-            count = len(world.scenario.jobs)
-            some = sorted(world.random.sample(range(count), world.random.randint(1, min(count, 3))))
+            # A placeholder may be expanded between a command's look at the jobs and its request.
+            jobs = range(max(world.jobs.numbers) + 1)
+            some = sorted(world.random.sample(jobs, world.random.randint(1, min(len(jobs), 3))))
             self.handle.request(request, jobs=None if world.random.random() < 0.4 else some)
         world.witness(request)
         if not world.controller and (only or world.random.random() < 0.7):
             self._start(only)
 
     def _on_exit(self, outcome):
-        self.world.controller = None
+        self.world.controller, self._outcome = None, outcome
         self.world.seen[f"controller left the run {outcome or 'by dying'}"] += 1
         if outcome in ENDED:
             self.outcome = outcome
@@ -90,23 +106,70 @@ class User:
             self._resumes += 1
             assert self._resumes <= RESUMES_AFTER_HEALING, "with every fault mended, the run does not end"
             self.world.heal()
-            budget = self.world.promises.budget and 1e9
+            budget = 1e9 if self.world.promises.budgets else None
+        elif "budgets" in self.world.scenario.record and self._outcome == "paused":
+            budget = self._draw_budget()
         self.handle.request("resume", jobs=None, budget=budget)
         self._start()
 
+    def _draw_budget(self):
+        """One for the whole run, in the place of those of its targets."""
+        world = self.world
+        if not world.promises.budgets or world.random.random() < 0.3:
+            return None
+        nodes = sum(offer.nodes for offer in world.scenario.offers if offer.price and not offer.fallback)
+        return sum(host.cost for host in world.hosts.values()) + world.random.choice((300, 900)) * nodes
 
-def play(ledger, seed, verbose=False, temp=False):
+
+def draw_history(seed, features=()):
+    """A scenario, and the random numbers for its history. A feature draws from a stream of its own."""
+    random = Random(seed)
+    scenario = draw(random)
+    if "temp" in features:
+        scenario = with_temp(random, scenario)
+    for feature, add in (("fan-out", with_fan_out), ("targets", with_targets), ("limits", with_limits)):
+        if feature in features:
+            scenario = add(Random(f"{feature} {seed}"), scenario)
+    return random, scenario
+
+
+def play(ledger, seed, features=(), verbose=False):
     """Play one history to its end, and count what happened in it. Raises if a promise is broken."""
-    world = World(seed, ledger.home.path / "results", verbose, temp)
-    world.log(world.scenario)
-    world.seen[f"target: {world.scenario.target}"] += 1
+    random, scenario = draw_history(seed, features)
+    world = World(random, scenario, ledger.home.path / "results", verbose)
+    world.log(scenario)
+    world.seen[f"target: {scenario.target}"] += 1
+    shutil.rmtree(world.folder, ignore_errors=True)
+    if scenario.pipeline and scenario.pipeline.erased:
+        earlier = World(Random(seed), _earlier(scenario), world.folder)
+        _see_through(ledger, earlier)
+        world.files.inherit(earlier.files.results)
+    _see_through(ledger, world)
+    return world.seen
+
+
+def _earlier(scenario):
+    """A quick run of the same steps, in which nothing goes wrong."""
+    return scenario.with_kinds(lambda kind: kind._replace(targets=(0,), max_parallel=0))._replace(
+        offers=[Offer("host", Shape(64, 8, 64), static=True)],
+        lengths=[0.0] * len(scenario.lengths),
+        record={},
+        chances={},
+        requests=0,
+        task_overhead=0,
+        pace=(1000, 0),
+        pipeline=scenario.pipeline._replace(is_earlier=True),
+    )
+
+
+def _see_through(ledger, world):
     with connected_to(world):
-        world.promises.handle = handle = record(ledger, world.scenario, world.folder)
+        world.promises.handle = handle = record(ledger, world)
         user = User(world, handle)
         for _ in range(MOST_STEPS):
             world.step()
             if user.outcome:
-                return world.seen
+                return
             if world.controller and world.controller.process.clock.awake > LONGEST_CONTROLLER:
                 break
     raise AssertionError("a controller reaches no outcome")

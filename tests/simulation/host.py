@@ -8,7 +8,6 @@ from typing import NamedTuple
 from outhaul.backends.base import Billing
 from outhaul.records import Ended, File, Frozen, Shape, Snapshot, Started
 from outhaul.values import STDOUT
-from tests.simulation import temp
 
 _FAILURES = {"job failure": "failed", "out of memory": "memory", "out of time": "time"}
 
@@ -231,7 +230,7 @@ class Host:
             return None
         data = bytes(task.contents(file.snapshot))
         if file.file.path != STDOUT:
-            data = temp.content(self.world.scenario, task.job, task.id)
+            data = self.world.files.outputs(task.job, task.id)[file.file.path]
         return data[::-1] if task.damaged and not file.snapshot else data[: file.file.size]
 
     def is_intact(self, file):
@@ -272,7 +271,7 @@ class Host:
             self._tell(Started(task.id, task.started, f"node{node}"))
 
     def _left(self, task):
-        return max(self.world.scenario.lengths[task.job] - task.saved - task.seconds, 0.001)
+        return max(self.world.jobs.length(task.job) - task.saved - task.seconds, 0.001)
 
     def _run(self, task):
         task.state, task.since = "running", self.world.now
@@ -319,6 +318,7 @@ class Host:
     def _ending(self, task):
         reason = None if task.outcome == "succeeded" else task.reason or task.outcome
         files = () if task.outcome == "withdrawn" else task.contents().files()
-        if task.outcome == "succeeded" and self.world.scenario.temp:
-            files.append(temp.output(self.world.scenario, task.job, task.id))
+        if task.outcome == "succeeded":
+            for name, data in self.world.files.outputs(task.job, task.id).items():
+                files.append(File(name, len(data), hashlib.sha256(data).hexdigest()))
         return Ended(task.id, task.outcome, reason, None, task.started, task.ended, task.seconds, files=files)

@@ -3,11 +3,13 @@
 from collections import defaultdict
 
 from outhaul.core import events
-from outhaul.core.machine_states import STUCK
+from outhaul.core.machine_states import OPEN, STUCK
 from outhaul.core.model import FINAL
 from outhaul.records import Ended
 from outhaul.values import MANIFEST, STDOUT, usable_time
 from tests.simulation.host import Contents, Task
+from tests.simulation.limits import SKIPPED, LimitPromises
+from tests.simulation.targets import TargetPromises
 
 _FAILURES = ("failed", "memory", "time")
 _NO_MACHINE = (
@@ -35,19 +37,24 @@ _COSTLY = (
     "machine held and billing", "sleep", "slow",
 )  # fmt: skip
 _UNSEEN_BILLS = tuple(fault for fault in _COSTLY if fault != "sleep")
+_MOST_MACHINES = 300
 _SLACK = 2000
 """Machines are paid for from the moment at which they are asked for, so an estimate is a little high."""
-
-
-def _index(job):
-    return int(job.rpartition("/")[2])
 
 
 class Promises:
     def __init__(self, world):
         self.world = world
         self.handle = None
-        self.budget = world.scenario.record.get("budget")
+        self.budgets = []
+        """Each one's amount, and the targets that it covers."""
+        self._set_budget(world.scenario.record.get("budget"))
+        self.budgets += [(b, {n}) for n, b in enumerate(world.scenario.record.get("budgets", ())) if b]
+        self.in_touch = set()
+        """The machines that the present controller has found ready, and not given up since."""
+        self.released = set()
+        self.limits = LimitPromises(self)
+        self._targets = TargetPromises(self)
         self._refused = set()
         self._tasks = defaultdict(list)
         self._sent = set()
@@ -60,15 +67,25 @@ class Promises:
         """For each job, the attempts whose end the ledger had when it took the cancel."""
         self._ended = set()
         self._reused = set()
-        self._final = {}
+        self.final = {}
         self._repeated = set()
         """The attempts of jobs that have been reopened since."""
         self._kept = {}
 
+    def _set_budget(self, amount):
+        if amount:
+            self.budgets = [(amount, {offer.target for offer in self.world.scenario.offers if offer.price})]
+
+    def may_go_on(self, job):
+        return not (job in self.final or job in self._paused or job in self._cancelled)
+
+    def may_reuse(self, job):
+        return not (self.world.scenario.record.get("force") or self.world.jobs.kind(job).rerun)
+
     # No output is lost
 
     def _is_expendable(self, task):
-        replaced = self.world.results.get(task.job, task.id) != task.id and task.job in self._final
+        replaced = self.world.results.get(task.job, task.id) != task.id and task.job in self.final
         gone = task.host.preempted or task.damaged
         return (
             task.delivered
@@ -102,6 +119,7 @@ class Promises:
     # No machine is forgotten
 
     def before_create(self, name):
+        assert len(self.world.hosts) < _MOST_MACHINES, "machine after machine is started"
         rows = self.handle.ledger.rows("SELECT record FROM machines WHERE id = ? AND closed IS NULL", name)
         assert [record for (record,) in rows if record], f"{name} was created with no intent on disk"
 
@@ -113,7 +131,12 @@ class Promises:
         offer = host.offer
         if not (offer.walltime and host.ending):
             self._working.add(host)
-        pool = [h for h in self._working if h.power == "on" and (h.offer == offer or not offer.static)]
+        pool = [
+            other
+            for other in self._working
+            if other.power == "on" and other.offer.target == offer.target
+            if other.offer == offer or not offer.static
+        ]
         assert len(pool) <= offer.most, f"{len(pool)} machines work, and the most is {offer.most}"
 
     def at_rest(self, host):
@@ -121,7 +144,7 @@ class Promises:
 
     def before_cut(self, task):
         self.world.witness("cut by the walltime")
-        needs = self.world.scenario.jobs[task.job][0]
+        needs = self.world.jobs.kind(task.job)
         is_excused = task.checkpoints or self.world.seen["job frozen"]
         assert is_excused or not needs.time, f"job {task.job} started with too little time"
 
@@ -140,12 +163,14 @@ class Promises:
             job = attempt.job.index
             assert attempt.id not in self._sent, f"attempt {attempt.id} was sent twice"
             self._sent.add(attempt.id)
-            assert job not in self._final, f"job {job} was sent after its end"
+            assert job not in self.final, f"job {job} was sent after its end"
             assert job not in self._paused | self._cancelled.keys(), f"job {job} was sent against a request"
             assert host.offer.shape.holds(attempt.demand.shape), f"job {job} does not fit {host.id}"
             for plugin in attempt.demand.plugins:
                 assert (host.id, plugin, host.epoch) not in self._broken, f"{plugin} would be set up again"
             self._check_need_to_run(job)
+            self._targets.before_send(host, job)
+            self.limits.before_send(attempt.job)
 
     def _check_need_to_run(self, job):
         tasks = [task for task in self._tasks[job] if task.id not in self._repeated]
@@ -161,14 +186,14 @@ class Promises:
 
     def refuse(self, order):
         if not order.restore:
-            self._refused.add(_index(order.job))
+            self._refused.add(self.world.jobs.number(order.job))
 
     def order(self, host, order, checkpoint):
-        job, world = _index(order.job), self.world
+        job, world = self.world.jobs.number(order.job), self.world
         assert order.attempt in self._sent, f"attempt {order.attempt} was submitted before it was on disk"
         assert order.attempt not in self._ordered, f"attempt {order.attempt} was submitted twice"
         self._ordered.add(order.attempt)
-        plugins = world.scenario.jobs[job][0].plugins
+        plugins = world.jobs.kind(job).plugins
         assert order.plugins == {plugin: f"{host.id}/{plugin}" for plugin in plugins & host.plugins}
         assert plugins <= host.plugins, f"job {job} was submitted before its plugins were staged"
         if checkpoint:
@@ -185,14 +210,11 @@ class Promises:
     def before_start(self, task):
         assert task.started is None, f"attempt {task.id} started twice"
         self.world.seen["attempts started"] += 1
-        for need in self._needs(task.job):
+        self.limits.before_start(task)
+        for need in self.world.jobs.upstream(task.job):
             for member in need.members:
-                assert member in self._final, f"job {task.job} started before job {member} had ended"
-                assert need.allow_failed or member in self.world.results, f"job {member} left no result"
-
-    def _needs(self, job):
-        scenario = self.world.scenario
-        return [scenario.needs[group] for group in scenario.jobs[job][1]]
+                assert member in self.final, f"job {task.job} started before job {member} had ended"
+                assert need.allow_failed or self.final[member] == "succeeded", f"job {member} left no result"
 
     # Every job ends in a true state
 
@@ -205,11 +227,12 @@ class Promises:
         except ValueError:
             raise AssertionError(f"{folder} was published with a damaged file") from None
         if not folder.startswith("."):
-            assert _index(folder) == job, f"the files of job {job} went to {folder}"
+            assert self.world.jobs.number(folder) == job, f"the files of job {job} went to {folder}"
             assert outcome == "succeeded", f"attempt {attempt} was published, and it is {outcome}"
-            assert self._final.get(job) != "succeeded", f"job {job} got a second result"
+            assert self.final.get(job) != "succeeded", f"job {job} got a second result"
             self._check_is_current(job, attempt)
             self.world.results[job] = attempt
+            self.world.files.after_delivery(job, attempt)
         for task in self._tasks[job]:
             task.delivered |= task.id == attempt and outcome != "snapshot"
 
@@ -218,31 +241,59 @@ class Promises:
         discarded = any(task.id == attempt and task.host.id in self._discarded for task in self._tasks[job])
         assert current == attempt or discarded, f"attempt {attempt} was published after its job had moved on"
 
+    def check_requests(self, asked, happened):
+        """What is asked of a placeholder reaches the jobs that were made before the request was read."""
+        jobs, kinds = (
+            self.world.jobs,
+            {"cancel": events.Cancel, "pause": events.Pause, "resume": events.Resume},
+        )
+        for _, action, value in asked:
+            if named := value.get("jobs"):
+                meant = jobs.current(named)
+                told = [event.jobs for event in happened if type(event) is kinds[action]]
+                assert meant in told, f"the {action} of {named} did not reach {meant}"
+                if meant != named:
+                    self.world.witness("request outlived its placeholder")
+                elif any(map(jobs.is_placeholder, named)):
+                    self.world.witness(f"{action} of a placeholder")
+
     def after_store(self, happened, changes, launched):
         for event in happened:
             self._note(event)
+            self._targets.note(event)
+        ended = []
         for job in sorted(changes.jobs, key=lambda job: job.index):
+            if job.state == "expanded":
+                continue
             self._kept[job.index] = job.checkpoint
             if job.losses:
                 assert self._may_have_lost(), f"job {job.index} counts a loss, with nothing at fault"
-            if job.reopened and self._final.get(job.index) == "succeeded" and job.state != "succeeded":
+            if job.reopened and self.final.get(job.index) == "succeeded" and job.state != "succeeded":
                 self._reopen(job)
-            if job.index in self._final:
-                assert job.state == self._final[job.index], f"job {job.index} changed after its end"
+            if job.index in self.final:
+                assert job.state == self.final[job.index], f"job {job.index} changed after its end"
             elif job.state in FINAL:
-                self._final[job.index] = job.state
-                self._check_end(job)
+                self.final[job.index] = job.state
+                ended.append(job)
+        for job in ended:
+            self._check_end(job)
         for folder in filter(None, self._kept.values()):
             assert (self.world.folder / folder / MANIFEST).exists(), f"the checkpoint {folder} is gone"
         for machine in changes.machines:
             self._check_machine(machine)
+            if machine.state not in OPEN:
+                self.in_touch.discard(machine.id)
         if launched:
-            idle = self._final.keys() | self._paused | self._cancelled.keys()
-            assert len(idle) < len(self.world.scenario.jobs), "a machine was launched with no job to run"
+            has_work = any(map(self.may_go_on, self.world.jobs.numbers))
+            assert has_work, "a machine was launched with no job to run"
+        if self.world.scenario.target == "several":
+            for name in launched or ():
+                self._targets.on_launched(name)
+            self._targets.after_store()
 
     def _reopen(self, job):
-        self.world.temp_promises.on_reopened(job, ran=job.attempts > 0)
-        del self._final[job.index]
+        self.world.files.on_reopened(job, ran=job.attempts > 0)
+        del self.final[job.index]
         self._paused.discard(job.index)
         self._cancelled.pop(job.index, None)
         self._reused.discard(job.index)
@@ -258,6 +309,8 @@ class Promises:
         kind = type(event)
         if kind is Ended:
             self._ended.add(event.attempt)
+        elif kind is events.MachineReady:
+            self.in_touch.add(event.machine)
         elif kind is events.Checked:
             self._reused.update(set(event.reused) - self._cancelled.keys())
         elif kind is events.CollectionFailed:
@@ -268,14 +321,16 @@ class Promises:
         elif kind is events.Down and event.discard:
             self._discarded.add(event.machine)
         elif kind in (events.Cancel, events.Pause, events.Resume):
-            jobs = range(len(self.world.scenario.jobs)) if event.jobs is None else event.jobs
+            jobs = self.world.jobs.numbers if event.jobs is None else event.jobs
             if kind is events.Cancel:
                 self._cancelled = dict.fromkeys(jobs, frozenset(self._ended)) | self._cancelled
             elif kind is events.Pause:
                 self._paused.update(jobs)
             else:
                 self._paused.difference_update(jobs)
-                self.budget = event.budget or self.budget
+                self._set_budget(event.budget)
+                if event.budget and event.budget < 1e9:
+                    self.world.witness("one budget for all targets")
 
     def _check_end(self, job):
         index, world = job.index, self.world
@@ -288,24 +343,27 @@ class Promises:
             world.witness("end beat a cancel")
         if job.reused:
             world.witness("result reused")
-            assert index in world.results, f"job {index} reused no result"
+            assert self.may_reuse(index), f"job {index} was reused, and is to run again"
+            world.files.on_reused(index)
         elif job.state == "succeeded":
             assert world.results.get(index) == job.last, f"job {index} has not the result that was accepted"
             if any(task.id == job.last and task.given_up for task in tasks):
                 world.witness("late result accepted")
         elif job.state == "cancelled":
             assert index in self._cancelled or self._discarded, f"job {index} was cancelled by nobody"
+        elif job.state == "skipped" and job.reason == SKIPPED:
+            world.witness("job skipped for max_failures")
+            assert self.limits.has_given_up, f"job {index} was skipped before max_failures"
         elif job.state == "skipped":
             world.witness("job skipped")
-            members = [
-                member for need in self._needs(index) if not need.allow_failed for member in need.members
-            ]
-            assert any(self._final.get(m, "succeeded") != "succeeded" for m in members), f"{index} could run"
+            needs = world.jobs.upstream(index)
+            members = [member for need in needs if not need.allow_failed for member in need.members]
+            assert any(self.final.get(m, "succeeded") != "succeeded" for m in members), f"{index} could run"
         else:
             assert self._had_to_fail(job, failures), f"job {index} failed for no cause: {job.reason}"
 
     def _had_to_fail(self, job, failures):
-        seen = self.world.seen
+        seen, scenario = self.world.seen, self.world.scenario
         if job.reason.startswith("lost"):
             self.world.witness("loss cap reached")
             query = "SELECT id, state FROM attempts WHERE job = ?"
@@ -315,18 +373,26 @@ class Promises:
                 for n, how in self.handle.ledger.rows(query, job.index)
                 if how != "withdrawn" or n in silenced
             ]
-            return len(sent) > self.world.scenario.record["max_losses"]
+            return len(sent) > self._loss_limit(job)
         if job.reason.startswith("it takes longer than an allocation lasts"):
             self.world.witness("job longer than any walltime")
-            return self.world.scenario.lengths[job.index] > 0.75 * usable_time(
-                self.world.scenario.offers[0].walltime
-            )
+            walltime = min(offer.walltime for offer in scenario.offers if offer.walltime)
+            return self.world.jobs.length(job.index) > 0.75 * usable_time(walltime)
         if job.reason.startswith("no machine"):
             self.world.witness("target given up")
             return any(seen[fault] for fault in (*_NO_MACHINE, "reboot"))
         if job.reason == "its setup failed":
             return any(plugin in job.needs.plugins for _, plugin, _ in self._broken)
-        return job.index in self._refused or failures > job.needs.retries
+        is_at_fault = job.index in self._refused or failures > job.needs.retries
+        return is_at_fault or self.world.jobs.can_never_run(job.index)
+
+    def _loss_limit(self, job):
+        record = self.world.scenario.record
+        if "loss_limits" not in record:
+            return record["max_losses"]
+        query = "SELECT machine FROM attempts WHERE job = ? ORDER BY id"
+        used = {self.world.hosts[name].offer.target for (name,) in self.handle.ledger.rows(query, job.index)}
+        return min(record["loss_limits"][target] for target in used)
 
     # A controller leaves things as it says
 
@@ -339,15 +405,21 @@ class Promises:
         standing = [host for host in world.hosts.values() if host.power != "destroyed"]
         if outcome in FINAL:
             assert not standing, f"the run is {outcome}, and {standing[0].id} is left"
-            assert len(self._final) == len(state.jobs), f"the run is {outcome}, and a job has not ended"
-            assert (outcome == "succeeded") == (set(self._final.values()) == {"succeeded"})
-        if outcome == "succeeded" and world.scenario.temp:
-            world.temp_promises.at_success()
+            assert self.final.keys() == {*world.jobs.numbers}, (
+                f"the run is {outcome}, and a job has not ended"
+            )
+            assert (outcome == "succeeded") == (set(self.final.values()) == {"succeeded"})
+            unreleased = {host.offer.target for host in world.hosts.values()} - self.released
+            assert not unreleased, f"the run is {outcome}, and what machines shared is left on {unreleased}"
+        if outcome == "succeeded":
+            world.files.at_success()
         if state.only is None:
+            self._targets.at_outcome()
             assert outcome != "interrupted"
             for job in state.jobs:
                 assert job.state not in ("running", "collecting", "cancelling"), f"job {job.index} is stuck"
-            if not (world.seen.keys() & _HOLDING or state.over_budget):
+            is_gone_unseen = world.seen.keys() >= {"VM powered itself off", "lagging listing"}
+            if not (world.seen.keys() & _HOLDING or is_gone_unseen or state.over_budget):
                 assert outcome != "held", "the run is held, and nothing went wrong"
                 for job in state.jobs:
                     blocked = job.needs_user or any(machine.frozen for machine in state.machines.values())
@@ -359,8 +431,8 @@ class Promises:
         if state.over_budget and not any(what.startswith(_UNSEEN_BILLS) for what in world.seen):
             cost, believed = (sum(bills) for bills in self._costs(state))
             assert believed < cost + _SLACK, f"it stopped for {believed:.0f}, and {cost:.0f} was spent"
-        if self.budget and not any(what.startswith(_COSTLY) for what in world.seen):
-            cost = sum(host.cost for host in world.hosts.values())
-            assert cost <= self.budget, f"{cost:.0f} was spent of a budget of {self.budget}"
-            if state.over_budget:
+        for amount, targets in () if any(what.startswith(_COSTLY) for what in world.seen) else self.budgets:
+            cost = sum(host.cost for host in world.hosts.values() if host.offer.target in targets)
+            assert cost <= amount, f"{cost:.0f} was spent of a budget of {amount}"
+            if any(state.targets[target].over_budget for target in targets):
                 world.witness("budget reached and kept")

@@ -1,34 +1,67 @@
 """Writing a scenario's run into the ledger, and the results that an earlier run left for it."""
 
-import shutil
+import asyncio
+
+import pytest
 
 from outhaul import records
 from outhaul.core.state import RunRecord
 from outhaul.ledger.database import encode
 from outhaul.ledger.draft import Row, RunDraft
+from outhaul.planning import preflight, recording
 from outhaul.planning.file_sets import FileSet
 from outhaul.planning.jobs import PreparedJob
 from outhaul.records import Checkpoint, JobSpec, Output
 from outhaul.spec.plan import Group
+from outhaul.spec.targets import LocalTarget
 from outhaul.storage.manifest import Manifest, encode_manifest
 from outhaul.values import MANIFEST, STDOUT, PackedPlugin, StepSpec
 from tests.simulation import temp
+from tests.simulation.backend import Backend
+from tests.simulation.fan_out import job_file
 from tests.simulation.host import Contents
 
 _TABLES = ("runs", "definitions", "parts", "jobs", "attempts", "machines", "requests", "notes")
 
 
-def record(ledger, scenario, results):
-    """It replaces whatever the ledger and the folder `results` had."""
+class _Blocks:
+    """Every name is that of a saved target, whose settings the simulated back end ignores."""
+
+    async def target(self, name):
+        return LocalTarget()
+
+
+def record(ledger, world):
+    """It replaces whatever the ledger had."""
     with ledger.transaction() as db:
         for table in _TABLES:
             db.execute(f"DELETE FROM {table}")
-    shutil.rmtree(results, ignore_errors=True)
-    kinds = list(dict.fromkeys(kind for kind, _ in scenario.jobs))
-    steps = [
-        StepSpec(f"step{number}", plugins=tuple(PackedPlugin(p, p, "", None) for p in sorted(kind.plugins)))
-        for number, kind in enumerate(kinds)
-    ]
+    if not world.scenario.pipeline:
+        return _record_jobs(ledger, world.scenario, world.folder)
+    handle = _record_job_file(ledger, world)
+    world.jobs.read(handle)
+    return handle
+
+
+def _record_job_file(ledger, world):
+    scenario = world.scenario
+    rerun = [f"step{number}" for number, kind in enumerate(scenario.kinds) if kind.rerun]
+    request = preflight.Request(job_file(scenario), results=world.folder, rerun=rerun)
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(preflight, "open_backend", lambda _, context: Backend(world, context))
+        patch.setattr(recording, "save_environment", lambda *given: None)
+        patch.setattr(recording, "_record", lambda _, checked: RunRecord(checked.run, **scenario.record))
+        draft = asyncio.run(recording.record_run(ledger, request, request.plan(), _Blocks()))
+    draft.lock.release()
+    return draft.handle
+
+
+def _record_jobs(ledger, scenario, results):
+    kinds, steps = scenario.kinds, []
+    for number, kind in enumerate(kinds):
+        plugins = tuple(PackedPlugin(name, name, "", None) for name in sorted(kind.plugins))
+        steps.append(StepSpec(f"step{number}", plugins=plugins, targets=kind.targets))
+    target = {"settings": {"kind": "local"}, "block": None, "credentials": []}
     rows = []
     for index, (kind, groups) in enumerate(scenario.jobs):
         number = kinds.index(kind)
@@ -49,7 +82,8 @@ def record(ledger, scenario, results):
         {
             "results": str(results),
             "partial": False,
-            "target": {"settings": {"kind": "local"}, "block": None, "credentials": []},
+            "target": target,
+            "targets": [{"name": name, **target} for name in scenario.record.get("target_names", ())],
             "offers": [offer._asdict() for offer in scenario.offers],
             "steps": records.encode(steps),
         },

@@ -8,11 +8,12 @@ from outhaul.engine.controller import REQUEST_POLL, TICK
 from outhaul.engine.pacing import DOUBLING, ENDLESS_FROM, NODE_LIMIT, SMALL_RUN
 from outhaul.records import Shape
 from outhaul.values import Offer, Sizing
+from tests.simulation.fan_out import Pipeline
 
 PRICE = 3600.0
 """So that a cost is a number of seconds."""
 STOPS_AFTER = 20.0
-_TARGETS = ("hosts", "hosts", "pool", "pool", "spot", "spot with fall-back", "batch", "allocations")
+TARGETS = ("hosts", "hosts", "pool", "pool", "spot", "spot with fall-back", "batch", "allocations")
 _PACES = (
     *[(SMALL_RUN, 0)] * 3, (SMALL_RUN, 4 * DOUBLING - 10),
     *[(SMALL_RUN + 1, 0)] * 2, (SMALL_RUN + 1, ENDLESS_FROM), (SMALL_RUN + 1, NODE_LIMIT - 5),
@@ -82,12 +83,25 @@ class Scenario(NamedTuple):
     removed: Set[int] = frozenset()
     """The reusable results from which that has been removed."""
     erratic: Set[int] = frozenset()
+    pipeline: Pipeline | None = None
+
+    @property
+    def kinds(self):
+        """The `Needs` of each step."""
+        return list(dict.fromkeys(kind for kind, _ in self.jobs))
+
+    def with_kinds(self, change):
+        """With each step's `Needs` changed. No job outlasts its new time limit."""
+        changed = {kind: change(kind) for kind in self.kinds}
+        jobs = [(changed[kind], groups) for kind, groups in self.jobs]
+        lengths = [min((length, *kind.time)) for length, (kind, _) in zip(self.lengths, jobs, strict=True)]
+        return self._replace(jobs=jobs, lengths=lengths)
 
 
 def draw(random):
     shape = Shape(random.choice((1, 2, 2, 4)), 8, random.choice((0, 0, 1)))
-    target = random.choice(_TARGETS)
-    offers = _offers(random, target, shape)
+    target = random.choice(TARGETS)
+    offers = draw_offers(random, target, shape)
     jobs, needs = _jobs(random, shape)
     record = {"force": random.random() < 0.2, "max_losses": random.choice((1, 5))}
     gap = 4.0
@@ -113,7 +127,7 @@ def draw(random):
     )  # fmt: skip
 
 
-def _offers(random, target, shape):
+def draw_offers(random, target, shape):
     if target == "hosts":
         shapes = [shape, *(Shape(random.choice((1, 2)), 4) for _ in range(random.randrange(3)))]
         return [Offer(f"host{number}", one, static=True) for number, one in enumerate(shapes)]

@@ -12,7 +12,7 @@ CRASH = "crash during a removal"
 
 def with_temp(random, scenario):
     """The scenario's kinds of job in a deeper graph, most of which an earlier run has been through."""
-    kinds = list(dict.fromkeys(kind for kind, _ in scenario.jobs))
+    kinds = scenario.kinds
     jobs, needs = [], []
     for index in range(random.randint(3, 9)):
         groups = []
@@ -50,7 +50,9 @@ def output(scenario, job, attempt):
     return File(name(job), len(data), hashlib.sha256(data).hexdigest())
 
 
-class TempPromises:
+class ListedFiles:
+    """The outputs of a scenario's own jobs, which have one only if it is `temp`."""
+
     def __init__(self, world):
         self.world = world
         self.reopened = set()
@@ -63,6 +65,16 @@ class TempPromises:
             ]
             for job in range(len(scenario.jobs))
         }
+
+    def outputs(self, job, attempt):
+        scenario = self.world.scenario
+        return {name(job): content(scenario, job, attempt)} if scenario.temp else {}
+
+    def after_delivery(self, job, attempt):
+        """The world's `results` say all that there is to know of it."""
+
+    def on_reused(self, job):
+        assert job in self.world.results, f"job {job} reused no result"
 
     def _entry(self, job):
         (path,) = self.world.folder.glob(f"step*/{job}/{MANIFEST}")
@@ -81,8 +93,8 @@ class TempPromises:
                 raise AssertionError(f"{order.job} was sent without {source.name}") from None
             assert found == source.key, f"{order.job} was sent an old {source.name}"
 
-    def before_removal(self, job):
-        states = self._states()
+    def before_removal(self, folder):
+        job, states = self.world.jobs.number(folder), self._states()
         assert self._needers[job], f"job {job} loses an output that nothing needed"
         for other in self._needers[job]:
             # A removal that is under way is not called off when a job is reopened.
@@ -100,7 +112,7 @@ class TempPromises:
             assert any(need.allow_failed for need in needs), f"job {job.index} runs twice in one run"
 
     def at_success(self):
-        for job, needers in self._needers.items():
+        for job, needers in self._needers.items() if self.world.scenario.temp else ():
             entry, path = self._entry(job)
             if needers or job in self.world.scenario.removed:
                 assert not needers or entry.get("removed"), f"the output of job {job} is not removed"

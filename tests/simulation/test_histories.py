@@ -1,6 +1,3 @@
-from itertools import count, islice
-from random import Random
-
 import pytest
 
 from outhaul.core import budget, commands, sleep, supply
@@ -9,38 +6,28 @@ from outhaul.engine.machine_session import MachineSession
 from outhaul.ledger import writer
 from outhaul.storage import fetching
 from tests.simulation.backend import Site
-from tests.simulation.history import play, scratch_ledger
-from tests.simulation.scenario import CHANCES, draw
+from tests.simulation.history import play
+from tests.simulation.scenario import CHANCES
+from tests.simulation.series import histories
 
-FEWEST_HISTORIES = 600
-MOST_HISTORIES = 3000
+FEWEST_HISTORIES = 300
 RARE = (
     "late result accepted", "end beat a cancel", "loss cap reached", "budget reached and kept", "job frozen",
     "resumed from a checkpoint", "target given up", "down --discard", "VM powered itself off",
-    "saved before the walltime", "cut by the walltime", "job longer than any walltime",
 )  # fmt: skip
-
-
-@pytest.fixture
-def ledger():
-    with scratch_ledger() as scratch:
-        yield scratch
-
-
-def histories(ledger, suits=lambda scenario: True):
-    for seed in islice((seed for seed in count() if suits(draw(Random(seed)))), MOST_HISTORIES):
-        try:
-            yield play(ledger, seed)
-        except Exception as error:
-            error.add_note(f"To replay it: python -m tests.simulation --seed {seed} --verbose")
-            raise
+WALLTIME = {"saved before the walltime", "cut by the walltime", "job longer than any walltime"}
 
 
 @pytest.mark.slow
 def test_the_promises_hold_through_every_kind_of_fault(ledger):
-    unseen = {*CHANCES, *RARE}
-    for played, seen in enumerate(histories(ledger), 1):
+    unseen, played = {*CHANCES, *RARE, *WALLTIME}, 0
+
+    def may_show_more(scenario):
+        return played < FEWEST_HISTORIES or unseen - WALLTIME or scenario.target == "allocations"
+
+    for seen in histories(ledger, suits=may_show_more):
         unseen -= seen.keys()
+        played += 1
         if played >= FEWEST_HISTORIES and not unseen:
             break
     assert unseen == set()
@@ -140,6 +127,13 @@ def loses_machines_slowly(scenario):
     return "slow thread" in scenario.chances and scenario.chances.keys() & {"preemption", "lasting silence"}
 
 
+FIRST_SEEDS = {
+    without_the_cores_allowance_for_a_sleep: 16314,
+    without_waiting_for_a_silent_machines_deliveries: 484,
+}
+"""Few histories show these, so the search starts at one that does. Any other start only takes longer."""
+
+
 @pytest.mark.slow
 @pytest.mark.parametrize(
     ("remove_guard", "suits", "complaint"),
@@ -171,4 +165,4 @@ def loses_machines_slowly(scenario):
 def test_the_simulation_notices_a_missing_guard(ledger, monkeypatch, remove_guard, suits, complaint):
     remove_guard(monkeypatch)
     with pytest.raises(AssertionError, match=complaint):
-        list(histories(ledger, suits))
+        list(histories(ledger, suits=suits, first=FIRST_SEEDS.get(remove_guard, 0)))

@@ -2,13 +2,13 @@
 
 import heapq
 from collections import Counter
-from random import Random
 
 from tests.simulation.allocation import Allocation
 from tests.simulation.host import Host
+from tests.simulation.jobs import ListedJobs, MadeJobs
+from tests.simulation.made_files import MadeFiles
 from tests.simulation.promises import Promises
-from tests.simulation.scenario import draw
-from tests.simulation.temp import TempPromises, with_temp
+from tests.simulation.temp import ListedFiles
 
 MOST_LOST_MESSAGES = 1000
 MOST_CRASHES = 4
@@ -16,11 +16,9 @@ MOST_SLEEPS = 3
 
 
 class World:
-    def __init__(self, seed, folder, verbose=False, temp=False):
-        self.random = Random(seed)
-        self.scenario = draw(self.random)
-        if temp:
-            self.scenario = with_temp(self.random, self.scenario)
+    def __init__(self, random, scenario, folder, verbose=False):
+        self.random = random
+        self.scenario = scenario
         self.verbose = verbose
         self.now = 0.0
         self.controller = None
@@ -32,8 +30,9 @@ class World:
         self.task_cache = {}
         self.destination_full = False
         self.seen = Counter()
+        self.jobs = MadeJobs(self) if scenario.pipeline else ListedJobs(scenario)
+        self.files = MadeFiles(self) if scenario.pipeline else ListedFiles(self)
         self.promises = Promises(self)
-        self.temp_promises = TempPromises(self)
         self._chances = dict(self.scenario.chances)
         self._crashes = 0
         self._agenda = []
