@@ -240,7 +240,8 @@ def _is_spare(state: State, machine: Machine) -> bool:
         return False
     if offer.least and not offer.schedules_itself:
         pool = supply.pool(state, state.supplies[offer.key])
-        if len(state.targets) > 1 and not (state.expects_work(offer) or any(peer.active for peer in pool)):
+        works = (peer.active and peer.state in OPEN for peer in pool)
+        if len(state.targets) > 1 and not (state.expects_work(offer) or any(works)):
             return True
         return sum(peer.state in SERVING for peer in pool) > offer.least
     return True

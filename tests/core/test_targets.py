@@ -295,6 +295,17 @@ def test_min_machines_are_not_started_on_a_target_that_no_ready_job_fits():
     assert core.launched == ["host"]
 
 
+def test_min_machines_are_not_kept_for_the_sake_of_a_silent_machine():
+    core = Core(targets(host(), pool(most=2, least=2)), [FIRST, SECOND])
+    core.ready(1, 2)
+    core.ready(3)
+    core.start(1, 2)
+    core.silence(2)
+    core.hold(2, bills=True)
+    core.finish(core.job(1).current, "failed")
+    assert core.retired == [3]
+
+
 def test_min_machines_are_kept_while_their_target_works_and_no_longer():
     core = Core(targets(host(), pool(most=2, least=2, idle=0)), [FIRST, SECOND])
     core.ready(1, 2)
