@@ -12,7 +12,7 @@ from outhaul.planning import preflight, recording
 from outhaul.planning.file_sets import FileSet
 from outhaul.planning.jobs import PreparedJob
 from outhaul.records import Checkpoint, JobSpec, Output
-from outhaul.spec.plan import Group
+from outhaul.spec.plan import Group, Plan
 from outhaul.spec.targets import LocalTarget
 from outhaul.storage.manifest import Manifest, encode_manifest
 from outhaul.values import MANIFEST, STDOUT, PackedPlugin, StepSpec
@@ -44,11 +44,13 @@ def record(ledger, world):
 
 
 def _record_job_file(ledger, world):
-    scenario = world.scenario
+    scenario, used = world.scenario, Plan.targets.fget
     rerun = [f"step{number}" for number, kind in enumerate(scenario.kinds) if kind.rerun]
     request = preflight.Request(job_file(scenario), results=world.folder, rerun=rerun)
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(preflight, "open_backend", lambda _, context: Backend(world, context))
+        # The scenario has numbered them already.
+        patch.setattr(Plan, "targets", property(lambda plan: sorted(used(plan), key=lambda one: one.name)))
         patch.setattr(recording, "save_environment", lambda *given: None)
         patch.setattr(recording, "_record", lambda _, checked: RunRecord(checked.run, **scenario.record))
         draft = asyncio.run(recording.record_run(ledger, request, request.plan(), _Blocks()))

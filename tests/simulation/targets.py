@@ -21,7 +21,6 @@ def with_targets(random, scenario):
         shape = Shape(random.choice((1, 2, 2, 4)), 8, random.choice((0, 0, 1)))
         offers.append(draw_offers(random, sorts[-1], shape))
     lists = {kind: _draw_list(random, kind, offers) for kind in scenario.kinds}
-    # A job file's targets are numbered as its steps come to use them.
     used = list(dict.fromkeys(target for own in lists.values() for target in own))
     if len(used) == 1:
         return with_targets(random, scenario)
@@ -155,10 +154,13 @@ class TargetPromises:
     def after_store(self):
         """No machine stands idle on a target that no job may come to use."""
         jobs, machines = self.world.jobs, self._machines()
-        waiting = self._rows("SELECT job FROM jobs WHERE state = 'waiting'")
+        # One that has been cancelled may still be on its way from another machine's queue.
+        waiting = self._rows(
+            "SELECT job FROM jobs WHERE state = 'waiting' UNION SELECT job FROM attempts WHERE state = 'sent'"
+        )
         wanted = {target for (job,) in waiting for target in jobs.kind(job).targets}
         busy = {name for (name,) in self._rows(f"SELECT machine FROM attempts WHERE {_UNSETTLED}")}
-        working = {offer.target for name, offer, _ in machines if name in busy}
+        working = {offer.target for name, offer, state in machines if name in busy and state != "held"}
         for name, offer, state in machines:
             if state == "ready" and name in self.promises.in_touch and name not in busy:
                 is_kept = offer.target in wanted or (offer.least and offer.target in working)
