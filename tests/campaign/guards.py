@@ -95,7 +95,7 @@ GUARDS = {
     ),
     "temp-rule": Guard(
         "outhaul/core/temp_rule.py",
-        " and all(map(has_succeeded, gates_behind(job)))",
+        "all(map(has_succeeded, gates_behind(job))) and ",
         "",
         "tests/simulation/test_temp_histories.py::"
         "test_a_crash_at_any_point_never_removes_a_temp_output_that_a_job_still_needs",
@@ -212,6 +212,55 @@ GUARDS = {
         "any(machine.destroyed_at is not None for",
         "tests/engine/test_several_targets.py::"
         "test_a_broken_delivery_holds_only_its_own_machine_among_three_kinds",
+    ),
+    "overflow-order": Guard(
+        "outhaul/core/overflow.py",
+        "rank < len(demand.targets) and demand.targets[rank] == offer.target",
+        "offer.target in demand.targets",
+        "tests/core/test_targets.py::test_each_step_has_its_own_order_of_targets",
+    ),
+    "own-targets": Guard(
+        "outhaul/core/model.py",
+        "if offer.target not in self.targets:",
+        "if False:",
+        "tests/simulation/test_feature_histories.py::test_the_promises_hold_through_faults[targets]",
+    ),
+    "target-budget": Guard(
+        "outhaul/core/budget.py",
+        "if costs and attempt.state",
+        "if attempt.state",
+        "tests/core/test_targets.py::test_a_budget_stops_only_the_jobs_on_its_own_target",
+    ),
+    "min-machines-fit": Guard(
+        "outhaul/core/scaling.py",
+        "any(demand.fits(source.offer) for demand in wanted)",
+        "wanted",
+        "tests/core/test_targets.py::test_min_machines_are_not_started_on_a_target_that_no_ready_job_fits",
+    ),
+    "gather-joins": Guard(
+        "outhaul/core/graph.py",
+        "_join(state, state.gates[group], members)",
+        "pass",
+        "tests/core/test_fan_out.py::test_a_gather_waits_for_every_job_that_was_made",
+    ),
+    "stored-joins": Guard(
+        "outhaul/ledger/writer.py",
+        'groups[int(number)]["members"] += members',
+        "pass",
+        "tests/simulation/test_feature_histories.py::test_the_promises_hold_through_faults[fan-out]",
+    ),
+    "turns": Guard(
+        "outhaul/core/jobs.py",
+        "_take_back_turns(state, turns, excess)",
+        "pass",
+        "tests/core/test_limits.py::test_a_job_that_ran_out_of_turn_waits_for_one_when_it_loses_its_attempt",
+    ),
+    "max-failures": Guard(
+        "outhaul/core/placement.py",
+        " or failures.allowance(state) <= 0",
+        "",
+        "tests/core/test_limits.py::"
+        "test_a_failure_counts_from_its_end_so_that_no_job_starts_while_it_is_collected",
     ),
 }
 

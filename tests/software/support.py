@@ -15,6 +15,7 @@ from outhaul.planning.software import resolve_software
 from outhaul.records import Platform, Shape
 from outhaul.runner import machine
 from outhaul.spec.load import load_plan
+from outhaul.spec.targets import LocalTarget
 from outhaul.values import Offer
 from tests.runner.rig import PYTHON, Rig, Wire
 
@@ -26,7 +27,8 @@ def resolve(folder, *, platforms=(HERE,), engine=None, upgrade=False, notices=No
     home, plan = Home(folder / "home"), load_plan({"command": "true", **keys}, folder=folder)
     offers = [Offer("machine", Shape(1, 0), platform=platform) for platform in platforms]
     notices = [] if notices is None else notices
-    resolving = resolve_software(home, plan, offers, engine, notices, upgrade=upgrade, save=True)
+    targets = {"jobs": [LocalTarget(engine=engine)]}
+    resolving = resolve_software(home, plan, targets, {"jobs": offers}, notices, upgrade=upgrade, save=True)
     [resolved] = asyncio.run(resolving).values()
     return resolved.pack(home.folder("packed"))
 
