@@ -169,7 +169,7 @@ class _Judge:
                         one.number,
                         one.job,
                         one.spec,
-                        finding._replace(manifest=None),
+                        finding._replace(manifest=None) if manifest else finding,
                         lacks_files=bool(manifest and manifest.lacks_files),
                         awaited=self._awaited(one.job) if finding.reason == UNDECIDED else "",
                     )
@@ -218,8 +218,10 @@ class _Judge:
 
     def _findings(self, batch: Sequence[Job]) -> list[Finding]:
         found = {one.number: Finding(self._why_unknown(one)) for one in batch if one.job.step.is_placeholder}
+        has_results, fresh = self._finder.has_results(batch[0].job.step.name), Finding(NO_RESULT)
+        if not (found or has_results or self._force or self._plan.rerun):
+            return [fresh] * len(batch)
         jobs = [one for one in batch if one.number not in found]
-        has_results = self._finder.has_results(batch[0].job.step.name)
         forced = [one for one in jobs if self._force or self._is_rerun(one.job.id)]
         ids = [one.job.id for one in forced]
         manifests = self._store.each(self._store.manifest, ids) if has_results else [None] * len(ids)
@@ -228,7 +230,7 @@ class _Judge:
             found[one.number] = Finding(flag, replaces=manifest.run if manifest else None)
         if has_results and (jobs := [one for one in jobs if one.number not in found]):
             found.update(zip((one.number for one in jobs), self._compare(jobs), strict=True))
-        return [found.get(one.number) or Finding(NO_RESULT) for one in batch]
+        return [found.get(one.number) or fresh for one in batch]
 
     def _why_unknown(self, one: Job) -> str:
         if one.problem:
