@@ -94,7 +94,8 @@ class Site(base.Site):
         world, offer = self.world, self.offer
         await asyncio.sleep(world.up_to(0.2))
         host = self.host
-        if offer.price and (host is None or host.power == "stopped") and world.strikes("no capacity"):
+        boots = host is None or host.power == "stopped"
+        if offer.price and boots and world.strikes("no capacity"):
             if host:
                 host.powered_itself_off = False
                 world.promises.found_silent(host)
@@ -102,6 +103,7 @@ class Site(base.Site):
         if host is None:
             assert not attempts, "attempts were sent to a machine that was never made"
             host = world.create(self.id, offer)
+        if boots:
             self._ran_on = offer.schedules_itself or clock.slept() == self._slept
         host.switch("on")
         self.controller.may_crash("crash during a cloud call")

@@ -77,7 +77,7 @@ class VmSite(RunnerSite):
         self._slept = clock.slept()
         """How long the controller had slept when the runner last answered."""
         self._ran_on = True
-        """Whether the VM has run ever since."""
+        """Whether the VM has run through every sleep since then."""
         self._ping: tuple[float, asyncio.Future[object]] | None = None
         """One that was sent after the controller had slept for this long."""
 
@@ -92,10 +92,11 @@ class VmSite(RunnerSite):
             if attempts:
                 raise SiteError(f"{instance.name} was sent jobs, but its record names no VM")
             await instance.create()
-            self._ran_on = clock.slept() == self._slept
         # A VM may power itself off just as a controller comes back for it, or during a sleep.
         for _ in backoff([0] * STARTS):
             booted = await instance.bring_up() or not instance.record.get("ready")
+            if booted:
+                self._ran_on = clock.slept() == self._slept
             status = await self._enter(
                 attempts, self._target.boot_timeout if booted else self._target.silence
             )
@@ -103,7 +104,6 @@ class VmSite(RunnerSite):
                 instance.update(ready=True)
                 self._spare.save(instance.record)
                 return
-            self._ran_on = False
             instance.check(status)
         raise SiteError(f"{instance.id} keeps stopping")
 

@@ -138,12 +138,15 @@ def test_record_of_a_later_version_is_refused(ec2, tmp_path):
         backend.site("m1", Offer("on-demand", Shape(1, 0)), {"format": 2}, print)
 
 
-async def test_a_vm_that_is_made_after_a_sleep_did_not_run_through_it(ec2, tmp_path):
+@pytest.mark.parametrize(("before", "nodes"), [("absent", 0), ("stopped", 0), ("running", 1)])
+async def test_only_a_vm_that_need_not_be_started_after_a_sleep_ran_through_it(ec2, tmp_path, before, nodes):
     async with Driver(ec2.target, tmp_path) as driver:
+        if before != "absent":
+            await (await driver.provisioned()).hold(stop=before == "stopped")
         site = driver.site()
         with clock.blocked():
             await asyncio.sleep(0.1)
         await site.provision([])
-        assert await next_report(site, Rejoined) == Rejoined(0)
+        assert await next_report(site, Rejoined) == Rejoined(nodes)
         await site.destroy()
         await driver.backend.release()
