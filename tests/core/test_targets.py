@@ -315,3 +315,17 @@ def test_min_machines_are_kept_while_their_target_works_and_no_longer():
     assert core.retired == []
     core.finish(core.job(1).current)
     assert sorted(core.retired) == [2, 3]
+
+
+def test_min_machines_go_as_soon_as_the_last_fallback_machine_of_their_target_does():
+    spot, fallback = pool(most=2, name="spot", least=2, idle=0), pool(most=2, fallback=True, idle=0)
+    core = Core([host(), spot._replace(target=1), fallback._replace(target=1)], [FIRST, SECOND, SECOND])
+    core.refuse(3)
+    core.destroy(3)
+    core.ready(1, 2, 4)
+    core.start(1, 2, 3)
+    assert (core.launched[3], core.jobs_on(2), core.jobs_on(4)) == ("on-demand", [2], [1])
+    core.finish(core.job(2).current)
+    assert core.retired == []
+    core.finish(core.job(1).current)
+    assert sorted(core.retired) == [2, 4]

@@ -63,11 +63,6 @@ def test_a_late_refusal_of_a_withdrawn_attempt_does_not_pause_its_job(ledger, ca
     assert "-> Pause" not in capsys.readouterr().out.partition("checkpoint replaced under")[2]
 
 
-def test_min_machines_go_as_soon_as_the_last_fallback_machine_of_their_target_does(ledger):
-    seed = 161773
-    assert play(ledger, seed, draw_features(seed))["target: several"] == 1
-
-
 def without_the_teardown_rule(patch):
     patch.setattr(writer, "may_destroy", lambda machine, attempts: True)
 
