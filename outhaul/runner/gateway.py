@@ -24,7 +24,9 @@ HEADER = struct.Struct(">IBI")
 """The channel, the kind of frame, and the size of its body."""
 COUNT = struct.Struct(">I")
 OPEN, DATA, PASSED_ON, CLOSE, PING = range(5)
-"""`OPEN` has `argv` or `socket`, as JSON. The gateway's `CLOSE` has the command's `code` and `errors`."""
+"""`OPEN` has `argv` or `socket`, as JSON. The gateway's `CLOSE` has the command's `code` and `errors`.
+
+A `CLOSE` of channel 0 ends the gateway."""
 WINDOW = 2 << 20
 PIECE = 1 << 17
 _MOST_ERRORS = 1 << 13
@@ -164,6 +166,8 @@ class Gateway:
         channel = self._channels.get(number)
         if kind == PING:
             self._send(number, PING, b"")
+        elif kind == CLOSE and not number:
+            raise EOFError
         elif kind == OPEN:
             request = json.loads(body)
             try:

@@ -144,6 +144,11 @@ class Session:
         with suppress(*BROKEN):
             self.carrier.write(HEADER.pack(number, kind, len(body)) + body)
 
+    async def finish(self) -> None:
+        """Have the gateway end, and wait until its carrier has too."""
+        self.send(0, CLOSE)
+        await asyncio.wait(self._tasks)
+
     def close(self) -> None:
         self.is_open = False
         self.carrier.close()
@@ -210,6 +215,10 @@ class GatewayTransport(Transport):
 
     async def open(self, argv: Sequence[str]) -> Channel:
         return (await self.session()).open(argv=list(argv))
+
+    async def finish(self) -> None:
+        if self._session:
+            await self._session.finish()
 
     async def close(self) -> None:
         self._closes += 1

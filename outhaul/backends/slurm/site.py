@@ -183,13 +183,16 @@ class SlurmSite(RunnerSite):
 
     async def _dismiss(self, *, keep_files: bool) -> bool:
         """Have the allocation end by itself, which tidies its node. Say whether it will."""
-        self._in_service = False
+        self._in_service = has_left = False
         if self._link and self._lines.node.is_open:
             with suppress(SiteError, TimeoutError):
                 async with clock.timeout(_TIME_TO_ANSWER):
                     await self._link.ask("leave", {"keep_files": keep_files})
-                    return True
-        return False
+                    has_left = True
+                    self._hang_up("its allocation was given back")
+                    # Closing would kill `srun`, and Slurm keeps the node for seconds after that.
+                    await self._lines.node.finish()
+        return has_left
 
     async def _on_its_node(self, work: Awaitable[T]) -> T:
         """Once the allocation has ended, its lines lead to the login node, where no such work belongs."""

@@ -44,3 +44,11 @@ async def test_a_gateway_that_dies_ends_its_channels_and_is_started_again():
     assert (waiting.code, ends) == (None, [False])
     assert await (await transport.open(["echo", "again"])).readline() == b"again\n"
     await transport.close()
+
+
+async def test_a_gateway_that_is_told_to_finish_ends_by_itself_with_its_channels():
+    ends = []
+    transport = gateway(ends.append)
+    waiting = await transport.open(["cat"])
+    await transport.finish()
+    assert (transport.is_open, await waiting.complaint(), ends) == (False, "the connection closed", [False])

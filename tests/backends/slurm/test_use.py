@@ -118,3 +118,14 @@ def test_a_large_output_is_read_on_the_login_node_or_else_on_its_own(project, cl
     for step in steps:
         found = hashlib.sha256((project.results / step / "out").read_bytes()).hexdigest()
         assert found == project.read(f"{step}/stdout.log").split()[0]
+
+
+def test_srun_ends_by_itself_when_its_allocation_is_given_back(cluster, slurm):
+    """Slurm keeps a node for seconds after an `srun` that was killed."""
+    wrapper = '#!/bin/sh\nPATH=${PATH#*:} srun "$@"\necho "exit code $?" >> /scratch/alice/sruns\n'
+    slurm.write("/home/alice/wrappers/srun", wrapper, mode=0o755)
+    slurm.write("/home/alice/.bash_profile", "PATH=$HOME/wrappers:$PATH\n")
+
+    cluster.run({"command": "true"})
+
+    assert slurm.path("/scratch/alice/sruns").read_text() == "exit code 0\n"
