@@ -14,9 +14,9 @@ rule summary:
     output: "summary/summary.csv"
     shell:
         r"""
-        bcftools query -f '[%SAMPLE\t%CHROM\t%POS\t%REF\t%ALT\t%GT\n]' {input.calls} > called.tsv
         echo sample,planted,found,false > {output}
-        awk -f summary.awk {input.planted} called.tsv | sort >> {output}
+        bcftools query -f '[%SAMPLE\t%CHROM\t%POS\t%REF\t%ALT\t%GT\n]' {input.calls} |
+          awk -f summary.awk {input.planted} - | sort >> {output}
         """
 
 

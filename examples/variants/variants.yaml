@@ -55,7 +55,7 @@ steps:
     needs: [filter, reads]
     inputs: [summary.awk]
     command: |
-      bcftools query -f '[%SAMPLE\t%CHROM\t%POS\t%REF\t%ALT\t%GT\n]' needs/filter/variants.vcf > called.tsv
       echo sample,planted,found,false > summary.csv
-      awk -f summary.awk needs/reads/*/planted.tsv called.tsv | sort >> summary.csv
+      bcftools query -f '[%SAMPLE\t%CHROM\t%POS\t%REF\t%ALT\t%GT\n]' needs/filter/variants.vcf |
+        awk -f summary.awk needs/reads/*/planted.tsv - | sort >> summary.csv
     outputs: [summary.csv]
