@@ -197,6 +197,11 @@ def serve(source: int, sink: int, facts: object) -> None:
     Gateway(source, sink).serve()
 
 
+def main(workdir: str = "", *variables: str) -> None:
+    """On a login node. It says where the workdir is, if all the variables that it names are set."""
+    found = os.path.expanduser(os.path.expandvars(workdir)) if all(map(os.environ.get, variables)) else ""
+    serve(0, 1, {"home": os.path.expanduser("~"), "user": os.getuid(), "workdir": found})
+
+
 if __name__ == "__main__":
-    values = {name: os.environ.get(name, "") for name in sys.argv[1:]}
-    serve(0, 1, {"home": os.path.expanduser("~"), "user": os.getuid(), "variables": values})
+    main(*sys.argv[1:])

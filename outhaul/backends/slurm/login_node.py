@@ -92,11 +92,8 @@ class LoginNode:
     async def roots(self) -> list[str]:
         """Where an allocation's spool may be: the workdir as the login node has it, and then its home."""
         facts = (await self.session()).facts
-        values, workdir = facts["variables"], self._target.workdir
-        paths = [SlurmTarget.model_fields["workdir"].default]
-        if all(values.values()):
-            paths.insert(0, VARIABLE.sub(lambda found: values[found[1] or found[2]], workdir))
-        absolute = (os.path.join(facts["home"], f"{path}/".removeprefix("~/")) for path in paths)
+        paths = filter(None, (facts["workdir"], SlurmTarget.model_fields["workdir"].default))
+        absolute = (os.path.join(facts["home"], path.removeprefix("~/")) for path in paths)
         return list(dict.fromkeys(map(os.path.normpath, absolute)))
 
     async def spool(self, machine: str, roots: Sequence[str], request: str, *arguments: object) -> Any:
@@ -136,5 +133,6 @@ class LoginNode:
         async def in_a_login_shell(argv: Sequence[str]) -> Channel:
             return await self._carrier.open([*self._prefix, "bash", "-c", _IN_A_LOGIN_SHELL, "bash", *argv])
 
-        names = sorted({bare or braced for bare, braced in VARIABLE.findall(self._target.workdir)})
-        return await start_source(in_a_login_shell, self._target.python, "gateway.py", names)
+        workdir = self._target.workdir
+        names = [bare or braced for bare, braced in VARIABLE.findall(workdir)]
+        return await start_source(in_a_login_shell, self._target.python, "gateway.py", [workdir, *names])

@@ -129,3 +129,10 @@ def test_srun_ends_by_itself_when_its_allocation_is_given_back(cluster, slurm):
     cluster.run({"command": "true"})
 
     assert slurm.path("/scratch/alice/sruns").read_text() == "exit code 0\n"
+
+
+def test_a_workdir_may_start_with_a_users_home(project, cluster, slurm):
+    cluster.run({"command": "echo $PWD > out", "outputs": ["out"]}, workdir="~alice/work")
+
+    assert project.read("job/out").startswith("/home/alice/work/runs/")
+    assert slurm.run("cd; ls -A work/runs; ls -d ./~alice 2>/dev/null || true") == ""
